@@ -1,0 +1,16 @@
+"""The failures that a command reports in one line, without a traceback."""
+
+
+class InputError(ValueError):
+    """Bad usage or input. Commands exit with status 2."""
+
+
+class ServerError(Exception):
+    """Kafka or Redis failed. The message names the server and holds no credentials.
+
+    Commands exit with status 1.
+    """
+
+
+class Unavailable(ServerError):
+    """A server failure that may pass by itself, so the operation is worth retrying."""

@@ -1,0 +1,164 @@
+"""Kafka clients that share one reading of the security settings."""
+
+import logging
+import re
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from stream_app.errors import InputError, ServerError, Unavailable
+from stream_app.settings import Settings
+
+MAX_RECORD_BYTES = 16 * 2**20
+"""Room for a dead letter, which wraps an input record that may itself be at its topic's limit."""
+
+_Client = TypeVar("_Client")
+
+_log = logging.getLogger("librdkafka")
+# Commands report a failure in one line of their own, so without a root handler this stays quiet.
+_log.addHandler(logging.NullHandler())
+
+_BROKER_PREFIX = re.compile(r"^(?:\w+://)?\S+/(?:bootstrap|\d+): ")
+_TIMING_SUFFIX = re.compile(r" \(after \d+ms in state .*$")
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    """What every librdkafka client needs. Its logs are delivered when the client is polled."""
+    config = {
+        "bootstrap.servers": settings.kafka,
+        "client.id": settings.namespace,
+        "security.protocol": _security_protocol(settings),
+        "ssl.ca.location": settings.kafka_ca_file,
+        "ssl.certificate.location": settings.kafka_cert_file,
+        "ssl.key.location": settings.kafka_key_file,
+        "sasl.mechanism": settings.kafka_sasl_mechanism,
+        "sasl.username": settings.kafka_username,
+        "sasl.password": settings.kafka_password,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.keepalive.enable": True,
+        "enable.metrics.push": False,
+        "logger": _log,
+    }
+    return {name: value for name, value in config.items() if value is not None}
+
+
+def producer(settings: Settings, **overrides: Any) -> Producer:
+    """An idempotent producer that places keys as the Java client does.
+
+    Overrides are librdkafka properties, written with dots or underscores: `linger_ms=0`.
+    """
+    defaults = {
+        "enable.idempotence": True,
+        "acks": "all",
+        "partitioner": "murmur2_random",
+        "message.max.bytes": MAX_RECORD_BYTES,
+    }
+    return _create(Producer, settings, defaults | _properties(overrides))
+
+
+def consumer(settings: Settings, **overrides: Any) -> Consumer:
+    """A consumer of committed records that never commits by itself. Overrides as in `producer`.
+
+    Its group is not the workers', so subscribing cannot take partitions from them.
+    """
+    defaults = {
+        "group.id": f"{settings.namespace}.reader",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": max(1, round(min(settings.fetch_wait, 0.1) * 1000)),
+    }
+    return _create(Consumer, settings, defaults | _properties(overrides))
+
+
+def admin(settings: Settings, **overrides: Any) -> AdminClient:
+    """An admin client whose metadata requests create no topics."""
+    defaults = {"allow.auto.create.topics": False}
+    return _create(AdminClient, settings, defaults | _properties(overrides))
+
+
+def aiokafka_options(settings: Settings) -> dict[str, Any]:
+    """The security keyword arguments of `AIOKafkaConsumer`."""
+    options: dict[str, Any] = {"security_protocol": _security_protocol(settings)}
+    if settings.kafka_tls:
+        options["ssl_context"] = _ssl_context(settings)
+    if settings.kafka_sasl_mechanism:
+        options["sasl_mechanism"] = settings.kafka_sasl_mechanism
+        options["sasl_plain_username"] = settings.kafka_username
+        options["sasl_plain_password"] = settings.kafka_password
+    return options
+
+
+def check_reachable(settings: Settings, timeout: float = 5.0) -> None:
+    """Return once a broker answers. Otherwise say why, as `Unavailable` if waiting may help."""
+    errors: list[KafkaError] = []
+    client = admin(settings, error_cb=errors.append)
+    deadline = time.monotonic() + timeout
+    attempt = 0.25
+    while (remaining := deadline - time.monotonic()) > 0:
+        try:
+            client.list_topics(settings.input_topics[0], timeout=min(attempt, remaining))
+        except KafkaException:
+            # The request only times out; the reason arrives through the error callback.
+            client.poll(0)
+        else:
+            return
+        if rejections := [error for error in errors if _rejection(error)]:
+            raise failure(settings, rejections[0])
+        attempt *= 2
+    causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+    if causes:
+        raise failure(settings, causes[-1])
+    raise Unavailable(f"Kafka at {settings.kafka} is unavailable: no answer in {timeout:g} s")
+
+
+def failure(settings: Settings, error: KafkaError) -> ServerError:
+    """A connection error as one line that names the servers."""
+    cause = _TIMING_SUFFIX.sub("", _BROKER_PREFIX.sub("", " ".join(error.str().split())))
+    if rejection := _rejection(error):
+        return ServerError(f"Kafka at {settings.kafka}: {rejection}: {cause}")
+    return Unavailable(f"Kafka at {settings.kafka} is unavailable: {cause}")
+
+
+def _rejection(error: KafkaError) -> str | None:
+    if error.code() == KafkaError._AUTHENTICATION:
+        return "authentication failed"
+    if error.code() == KafkaError._SSL or "SSL alert" in error.str():
+        return "TLS failed"
+    return None
+
+
+def _create(kind: Callable[..., _Client], settings: Settings, config: dict[str, Any]) -> _Client:
+    try:
+        return kind(client_config(settings) | config)
+    except KafkaException as error:
+        raise InputError(f"Kafka settings: {error.args[0].str()}") from None
+
+
+def _properties(overrides: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name if name.endswith("_cb") or name == "on_delivery" else name.replace("_", "."): value
+        for name, value in overrides.items()
+    }
+
+
+def _security_protocol(settings: Settings) -> str:
+    transport = "SSL" if settings.kafka_tls else "PLAINTEXT"
+    return f"SASL_{transport}" if settings.kafka_sasl_mechanism else transport
+
+
+def _ssl_context(settings: Settings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            # Without a password argument, OpenSSL would prompt for an encrypted key's.
+            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password="")
+    except OSError as error:
+        raise InputError(
+            f"cannot load kafka_ca_file, kafka_cert_file or kafka_key_file: {error}"
+        ) from None
+    return context

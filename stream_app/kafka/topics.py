@@ -1,0 +1,124 @@
+"""Creating the topics, and noticing when the input topics change."""
+
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from stream_app.errors import ServerError, Unavailable
+from stream_app.kafka import clients
+from stream_app.settings import Settings
+
+INPUT_PARTITIONS = 6
+_BROKER_DEFAULT = -1
+_DESCRIBE_TIMEOUT = 2.5
+_CREATE_TIMEOUT = 15.0
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
+_COMPACTED = {"cleanup.policy": "compact"}
+_DEAD_LETTERS = {
+    "cleanup.policy": "delete",
+    "max.message.bytes": str(clients.MAX_RECORD_BYTES),
+    "retention.ms": str(30 * 24 * 3600 * 1000),
+}
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TopicInfo:
+    id: str
+    """Changes when the topic is deleted and recreated. Empty if the broker has no topic ids."""
+    partitions: int
+
+
+class Topics:
+    """Looks up the input topics over one lasting connection."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._client = clients.admin(settings)
+
+    def describe(self) -> dict[str, TopicInfo]:
+        """The input topics that exist now, by one Metadata request."""
+        return _describe(self._client, self._settings, self._settings.input_topics)
+
+
+def ensure_topics(settings: Settings) -> None:
+    """Create the topics that are missing, leaving the others as they are."""
+    if not settings.create_topics:
+        return
+    client = clients.admin(settings)
+    wanted = {topic.topic: topic for topic in _wanted(settings)}
+    # Asking first means that a principal with no right to create topics never tries to.
+    missing = wanted.keys() - _describe(client, settings, wanted).keys()
+    if not missing:
+        return
+    results = client.create_topics(
+        [wanted[name] for name in sorted(missing)], request_timeout=_CREATE_TIMEOUT
+    )
+    for name, result in results.items():
+        try:
+            result.result()
+        except KafkaException as exception:
+            if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise _failure(settings, f"create topic {name}", exception.args[0]) from None
+        else:
+            _log.info("created topic", extra={"topic": name})
+    # Brokers learn of a new topic a moment after the controller has confirmed it.
+    deadline = time.monotonic() + _CREATE_TIMEOUT
+    while missing := missing - _describe(client, settings, missing).keys():
+        if time.monotonic() > deadline:
+            raise Unavailable(f"Kafka at {settings.kafka} does not list topic {min(missing)} yet")
+        time.sleep(0.05)
+
+
+def _wanted(settings: Settings) -> list[NewTopic]:
+    outputs = {
+        settings.decisions_topic: _COMPACTED,
+        settings.journal: _COMPACTED,
+        settings.allocations_topic: _COMPACTED,
+        settings.dead_letters_topic: _DEAD_LETTERS,
+    }
+    return [
+        *(NewTopic(name, INPUT_PARTITIONS, _BROKER_DEFAULT) for name in settings.input_topics),
+        *(NewTopic(name, 1, _BROKER_DEFAULT, config=config) for name, config in outputs.items()),
+    ]
+
+
+def _describe(
+    client: AdminClient, settings: Settings, names: Iterable[str]
+) -> dict[str, TopicInfo]:
+    client.poll(0)  # delivers librdkafka's log lines, which would otherwise pile up
+    results = client.describe_topics(
+        TopicCollection(list(names)), request_timeout=_DESCRIBE_TIMEOUT
+    )
+    found = {}
+    for name, result in results.items():
+        try:
+            topic = result.result()
+        except KafkaException as exception:
+            if exception.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise _failure(settings, f"describe topic {name}", exception.args[0]) from None
+        else:
+            uuid = topic.topic_id
+            has_id = uuid.get_most_significant_bits() or uuid.get_least_significant_bits()
+            found[name] = TopicInfo(str(uuid) if has_id else "", len(topic.partitions))
+    return found
+
+
+def _failure(settings: Settings, action: str, error: KafkaError) -> ServerError:
+    # Negative codes are librdkafka's own: timeouts and broken connections.
+    passing = error.code() < 0 or error.code() in (
+        KafkaError.LEADER_NOT_AVAILABLE,
+        KafkaError.NOT_CONTROLLER,
+        KafkaError.REQUEST_TIMED_OUT,
+        KafkaError.THROTTLING_QUOTA_EXCEEDED,
+    )
+    if passing:
+        return Unavailable(f"Kafka at {settings.kafka} is unavailable: {error.str()}")
+    cause = "not authorized" if error.code() in _DENIED else error.str()
+    return ServerError(f"Kafka at {settings.kafka}: cannot {action}: {cause}")
