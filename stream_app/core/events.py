@@ -1,0 +1,73 @@
+"""Decoded events, in columns: what every source hands to the engine."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A position orders the events of one partition: (offset << INDEX_BITS) + index in the record.
+INDEX_BITS = 16
+MAX_EVENTS_PER_RECORD = 1 << INDEX_BITS
+
+EVENT = np.dtype(
+    [
+        ("user", "<u8"),  # with `check`, the 80-bit keyed hash of the user id
+        ("time", "<i8"),  # Unix microseconds
+        ("position", "<i8"),
+        ("label", "<i4"),  # a code from `Labels`
+        ("check", "<u2"),
+        ("partition", "<u2"),  # an index into the batch's list of partitions
+    ]
+)
+USER = np.dtype([("user", "<u8"), ("check", "<u2")])
+
+Records = NDArray[np.void]
+
+
+class Label(NamedTuple):
+    """Everything about an event but who and when. Few distinct labels cover many events."""
+
+    type: Literal["exposure", "conversion"]
+    experiment: str | None
+    name: str  # an exposure's variant, a conversion's metric
+    attributes: tuple[tuple[str, str], ...] = ()  # only those that some definition reads
+    shared: bool = False  # from an analytics stream, where unknown names are no fault
+
+
+class Labels:
+    """Gives each distinct label a small code. A label's code never changes."""
+
+    def __init__(self) -> None:
+        self.all: list[Label] = []
+        self._codes: dict[Label, int] = {}
+
+    def code(self, label: Label) -> int:
+        code = self._codes.setdefault(label, len(self.all))
+        if code == len(self.all):
+            self.all.append(label)
+        return code
+
+
+class Rejection(NamedTuple):
+    """An event, or a whole record, that cannot count."""
+
+    position: int
+    reason: str  # from a closed set: it is a metric label
+    detail: str  # for people; never holds a user id
+
+
+class UserHasher:
+    """The only form in which user ids are kept."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = hashlib.blake2s(key=key, digest_size=USER.itemsize)
+
+    def digest(self, user_id: str) -> bytes:
+        state = self._keyed.copy()
+        state.update(user_id.encode())
+        return state.digest()
+
+    def __call__(self, user_ids: Iterable[str]) -> Records:
+        return np.frombuffer(b"".join(map(self.digest, user_ids)), USER)
