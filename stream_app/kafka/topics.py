@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ClusterMetadata
 from confluent_kafka.cimpl import NewTopic
 
 from stream_app.errors import ServerError, Unavailable
@@ -41,10 +41,29 @@ class Topics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._client = clients.admin(settings)
+        self._is_mock: bool | None = None
 
     def describe(self) -> dict[str, TopicInfo]:
         """The input topics that exist now, by one Metadata request."""
-        return _describe(self._client, self._settings, self._settings.input_topics)
+        names = self._settings.input_topics
+        if self._is_mock is None:
+            self._is_mock = (self._metadata(names[0]).cluster_id or "").startswith("mockCluster")
+        if not self._is_mock:
+            return _describe(self._client, self._settings, names)
+        # librdkafka shows topic ids only when it can ask a controller, and its mock has none.
+        topics = {name: self._metadata(name).topics[name] for name in names}
+        return {
+            name: TopicInfo("", len(topic.partitions))
+            for name, topic in topics.items()
+            if not topic.error
+        }
+
+    def _metadata(self, name: str) -> ClusterMetadata:
+        self._client.poll(0)
+        try:
+            return self._client.list_topics(name, timeout=_DESCRIBE_TIMEOUT)
+        except KafkaException as exception:
+            raise _failure(self._settings, f"describe topic {name}", exception.args[0]) from None
 
 
 def ensure_topics(settings: Settings) -> None:
