@@ -22,6 +22,7 @@ _log = logging.getLogger("librdkafka")
 # Commands report a failure in one line of their own, so without a root handler this stays quiet.
 _log.addHandler(logging.NullHandler())
 
+_UNDERSCORED = ("_cb", "on_delivery", "on_commit", "log_level")
 _BROKER_PREFIX = re.compile(r"^(?:\w+://)?\S+/(?:bootstrap|\d+): ")
 _TIMING_SUFFIX = re.compile(r" \(after \d+ms in state .*$")
 
@@ -141,7 +142,7 @@ def _create(kind: Callable[..., _Client], settings: Settings, config: dict[str, 
 
 def _properties(overrides: dict[str, Any]) -> dict[str, Any]:
     return {
-        name if name.endswith("_cb") or name == "on_delivery" else name.replace("_", "."): value
+        name if name.endswith(_UNDERSCORED) else name.replace("_", "."): value
         for name, value in overrides.items()
     }
 

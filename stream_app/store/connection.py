@@ -45,7 +45,8 @@ def connect(url: str) -> redis.Redis:
     if target.socket_path:
         return redis.Redis(unix_socket_path=target.socket_path, **login, **transport)
     if not target.service:
-        return redis.Redis(*target.hosts[0], **login, **transport)
+        host, port = target.hosts[0]
+        return redis.Redis(host, port, **login, **transport)
     sentinel_options = transport | {
         "username": target.options.get("sentinel_username"),
         "password": target.options.get("sentinel_password"),

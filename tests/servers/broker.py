@@ -31,7 +31,7 @@ class Broker:
 
     @cached_property
     def admin(self):
-        return clients.admin(self._settings, log_level=0)
+        return clients.admin(self._settings)
 
     def producer(self, **overrides):
         return clients.producer(self._settings, **overrides)
@@ -166,7 +166,7 @@ class EmbeddedBroker(Broker):
 
     @cached_property
     def _creator(self):
-        return self.producer(log_level=0)
+        return self.producer()
 
     def topics(self):
         return set(self._creator.list_topics(timeout=TIMEOUT).topics)
