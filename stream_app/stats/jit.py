@@ -1,0 +1,114 @@
+"""The project's Numba decorators. Numba is imported only when something is compiled.
+
+`@jit` compiles on the first call. Use it for loops over events.
+
+`@lazy_jit` runs the same source as plain Python until the process has spent about a second in
+such functions, or until `enable_compilation()`. Use it for what a short command calls a few
+times. The source must behave the same either way: no division by zero and no `math` overflow,
+which Python raises and compiled code does not.
+
+`@vector_jit` is `@jit` for a small inner loop that allocates nothing. It is inlined, and its
+sums may be reordered so that they run on SIMD lanes.
+
+Compiled code can call a function with any of these decorators, from any module, provided it is
+imported by name. Machine code is cached on disk: in `NUMBA_CACHE_DIR`, beside the source or in
+the user's cache folder. If none is writable, each process compiles for itself.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+from typing import Any, ParamSpec, TypeVar, cast
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# About what importing Numba and loading cached code costs, so waiting never loses by much.
+_PATIENCE_SECONDS = 1.0
+
+
+class _Interpreter(threading.local):
+    busy = False
+
+
+_interpreter = _Interpreter()
+_interpreted_seconds = 0.0
+
+
+def enable_compilation() -> None:
+    """Compile each `@lazy_jit` function at its next call. For processes that will run for long."""
+    global _interpreted_seconds
+    _interpreted_seconds = _PATIENCE_SECONDS
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self._options = {"nogil": True, "fastmath": False, "_nrt": True, **options}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compiled(*args, **kwargs)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        from numba.core.decorators import njit
+
+        decorate: Any = njit
+        dispatcher = decorate(error_model="numpy", **self._options)(self.py_func)
+        with suppress(RuntimeError):  # no writable cache folder
+            dispatcher.enable_caching()
+            # Numba watches only the function's own file, yet caches its callees' code with it.
+            stats = [Path(name).stat() for name in sorted(self._source_files())]
+            dispatcher._cache._cache_file._source_stamp = [(s.st_mtime, s.st_size) for s in stats]
+        return dispatcher
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks for when compiled code refers to this object."""
+        return self.compiled._numba_type_
+
+    def _source_files(self) -> set[str]:
+        reached, pending = {self}, [self]
+        while pending:
+            # Every kernel in the module's scope, which also covers calls in comprehensions.
+            for value in list(pending.pop().py_func.__globals__.values()):
+                if isinstance(value, _Kernel) and value not in reached:
+                    reached.add(value)
+                    pending.append(value)
+        return {__file__} | {kernel.py_func.__code__.co_filename for kernel in reached}
+
+
+class _LazyKernel(_Kernel):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        global _interpreted_seconds
+        if _interpreter.busy:
+            return self.py_func(*args, **kwargs)
+        if _interpreted_seconds >= _PATIENCE_SECONDS:
+            return self.compiled(*args, **kwargs)
+        _interpreter.busy = True
+        start = perf_counter()
+        try:
+            return self.py_func(*args, **kwargs)
+        finally:
+            _interpreter.busy = False
+            _interpreted_seconds += perf_counter() - start
+
+
+def jit(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile on the first call."""
+    return cast("Callable[P, R]", _Kernel(function))
+
+
+def lazy_jit(function: Callable[P, R]) -> Callable[P, R]:
+    """Interpret until compiling pays off."""
+    return cast("Callable[P, R]", _LazyKernel(function))
+
+
+def vector_jit(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile an inner loop without reference counting and with reordered sums."""
+    options = {"fastmath": {"reassoc", "contract"}, "_nrt": False, "forceinline": True}
+    return cast("Callable[P, R]", _Kernel(function, **options))

@@ -1,0 +1,83 @@
+"""Tests that stay valid when they are checked after every event.
+
+Each returns the natural logarithm of the evidence against its null hypothesis. Under the null,
+the chance that it ever reaches log(1/α) is at most α. Both can be called from compiled code.
+"""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from stream_app.stats.jit import lazy_jit
+
+# Standard deviations of the log odds ratio under the alternative, widest last.
+_EFFECT_SCALES = (0.03, 0.1, 0.3, 1.0)
+
+# The alternative's Dirichlet prior weighs as much as this many users. That puts its mass on
+# shares that are off by a few percent, the faults that are hard to see.
+_CONCENTRATION = 1000.0
+
+# Stands in for a share of zero, so that the evidence stays finite.
+_LEAST_SHARE = 1e-12
+
+
+@lazy_jit
+def _deviance(observed: float, expected: float) -> float:
+    return observed * math.log(observed / expected) if observed > 0.0 and expected > 0.0 else 0.0
+
+
+@lazy_jit
+def difference_evidence(
+    conversions_a: float, users_a: float, conversions_b: float, users_b: float
+) -> float:
+    """Log evidence that two rates differ, in either direction: a mixture sequential ratio test.
+
+    It uses the binomial likelihood ratio where the textbook form has z²/2, because z is far from
+    normal when a small variant gets one of a few conversions.
+    """
+    if users_a <= 0.0 or users_b <= 0.0:
+        return 0.0
+    hits_a = min(max(conversions_a, 0.0), users_a)
+    hits_b = min(max(conversions_b, 0.0), users_b)
+    misses_a, misses_b = users_a - hits_a, users_b - hits_b
+    users = users_a + users_b
+    hit_rate, miss_rate = (hits_a + hits_b) / users, (misses_a + misses_b) / users
+    information = hit_rate * miss_rate * users_a * users_b / users
+    log_ratio = (
+        _deviance(hits_a, users_a * hit_rate)
+        + _deviance(hits_b, users_b * hit_rate)
+        + _deviance(misses_a, users_a * miss_rate)
+        + _deviance(misses_b, users_b * miss_rate)
+    )
+    # The widest scale has the largest exponent; factoring it out prevents overflow.
+    least_shrinkage = 1.0 / (1.0 + information * _EFFECT_SCALES[-1] * _EFFECT_SCALES[-1])
+    total = 0.0
+    for scale in _EFFECT_SCALES:
+        shrinkage = 1.0 / (1.0 + information * scale * scale)
+        total += math.sqrt(shrinkage) * math.exp(log_ratio * (least_shrinkage - shrinkage))
+    return log_ratio * (1.0 - least_shrinkage) + math.log(total / len(_EFFECT_SCALES))
+
+
+@lazy_jit
+def sample_ratio_evidence(users: NDArray[Any], expected_share: NDArray[Any]) -> float:
+    """Log Bayes factor that users are not split as expected (Lindon and Malek's test).
+
+    Shares need not sum to 1. A few users in a variant whose share is 0 are decisive.
+    """
+    if len(users) != len(expected_share):
+        raise ValueError("users and expected_share must have the same length")
+    all_shares = 0.0
+    for i in range(len(users)):
+        all_shares += float(expected_share[i])
+    if all_shares <= 0.0:
+        return 0.0
+    evidence = all_users = 0.0
+    for i in range(len(users)):
+        count = float(users[i])
+        if count > 0.0:
+            share = max(float(expected_share[i]) / all_shares, _LEAST_SHARE)
+            prior = _CONCENTRATION * share
+            evidence += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
+            all_users += count
+    return evidence + math.lgamma(_CONCENTRATION) - math.lgamma(_CONCENTRATION + all_users)

@@ -1,0 +1,150 @@
+"""Counts in, everything that is reported about them out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_app.stats.posterior import compare, credible_intervals, lifts, value_remaining
+
+MOST_VARIANTS = 100
+
+# Beyond this, a float cannot place a rate finely enough within its posterior's width.
+_LARGEST_COUNT = 10**12
+
+Prior = tuple[float, float]
+
+
+class VariantResult(msgspec.Struct, frozen=True):
+    name: str
+    users: int
+    conversions: int
+    rate: float  # the posterior mean
+    p_best: float
+    expected_loss: float
+    interval: tuple[float, float]  # 95% credible
+    lift: float | None  # relative to the control; None for the control itself
+    lift_interval: tuple[float, float] | None
+    weight: float  # the share of new users
+
+
+class Evaluation(msgspec.Struct, frozen=True):
+    variants: list[VariantResult]
+    value_remaining: float
+
+
+def summarize(
+    names: Sequence[str],
+    conversions: ArrayLike,
+    users: ArrayLike,
+    prior_alpha: ArrayLike,
+    prior_beta: ArrayLike,
+    *,
+    minimize: bool = False,
+) -> Evaluation:
+    """Evaluate trusted counts. The first variant is the control, and the weights are even.
+
+    A prior is one number or one per variant. Fractional counts are used as they are and reported
+    rounded.
+    """
+    hits, trials = np.asarray(conversions, dtype=np.float64), np.asarray(users, dtype=np.float64)
+    alpha = np.asarray(prior_alpha, dtype=np.float64) + hits
+    beta = np.asarray(prior_beta, dtype=np.float64) + (trials - hits)
+    rate, p_best, loss = (column.tolist() for column in compare(alpha, beta, minimize=minimize))
+    intervals = credible_intervals(alpha, beta).tolist()
+    rows = zip(names, trials.tolist(), hits.tolist(), lifts(alpha, beta), strict=True)
+    variants = [
+        VariantResult(
+            name=name,
+            users=round(seen),
+            conversions=round(converted),
+            rate=rate[i],
+            p_best=p_best[i],
+            expected_loss=loss[i],
+            interval=tuple(intervals[i]),
+            lift=lift.value,
+            lift_interval=lift.interval,
+            weight=1 / len(names),
+        )
+        for i, (name, seen, converted, lift) in enumerate(rows)
+    ]
+    return Evaluation(variants, value_remaining(alpha, beta, minimize=minimize))
+
+
+def evaluate(
+    counts: Mapping[str, tuple[int, int]],
+    prior: Prior | Mapping[str, Prior] = (1, 1),
+    goal: Literal["maximize", "minimize"] = "maximize",
+) -> Evaluation:
+    """Compare variants, given as `{name: (conversions, users)}` with the control first.
+
+    `prior` is the (alpha, beta) of a Beta distribution, or a mapping with one for each variant.
+    Raises ValueError, naming the cause, for input that cannot be right.
+
+    >>> result = evaluate({"A": (12, 20), "B": (20, 30)})
+    >>> round(result.variants[1].p_best, 3)
+    0.688
+    """
+    if goal not in ("maximize", "minimize"):
+        raise ValueError(f"goal must be 'maximize' or 'minimize', not {goal!r}")
+    if not isinstance(counts, Mapping):
+        raise ValueError("counts must map each variant's name to (conversions, users)")
+    if not 2 <= len(counts) <= MOST_VARIANTS:
+        raise ValueError(f"need 2 to {MOST_VARIANTS} variants, not {len(counts)}")
+    names = [str(name) for name in counts]
+    if len(set(names)) < len(names):
+        raise ValueError("variant names must differ as text")
+    conversions, users = zip(*(_checked_counts(*item) for item in counts.items()), strict=True)
+    alpha, beta = zip(*_checked_priors(prior, list(counts)), strict=True)
+    return summarize(names, conversions, users, alpha, beta, minimize=goal == "minimize")
+
+
+def _number_pair(pair: Any, label: str, shape: str) -> tuple[float, float]:
+    try:
+        first, second = pair
+    except (TypeError, ValueError):
+        raise ValueError(f"{label} must be {shape}, not {pair!r}") from None
+    for number in (first, second):
+        if isinstance(number, bool) or not isinstance(number, int | float | Real):
+            raise ValueError(f"{label} must be {shape} as numbers, not {pair!r}")
+        if not abs(number) < math.inf:
+            raise ValueError(f"{label} must be finite, not {pair!r}")
+        if number > _LARGEST_COUNT:
+            raise ValueError(f"{label} must be at most {_LARGEST_COUNT:,}, not {pair!r}")
+    return first, second
+
+
+def _checked_counts(name: str, pair: object) -> tuple[float, float]:
+    conversions, users = _number_pair(pair, f"counts of variant {name}", "(conversions, users)")
+    if conversions < 0 or users < 0:
+        raise ValueError(f"counts of variant {name} must not be negative: {conversions}/{users}")
+    if conversions % 1 or users % 1:
+        raise ValueError(f"counts of variant {name} must be whole numbers: {conversions}/{users}")
+    if conversions > users:
+        raise ValueError(
+            f"variant {name} has more conversions ({conversions}) than users ({users})"
+        )
+    return conversions, users
+
+
+def _checked_priors(prior: Prior | Mapping[str, Prior], names: list[str]) -> list[Prior]:
+    if not isinstance(prior, Mapping):
+        return [_checked_prior(prior, "prior")] * len(names)
+    for name in prior:
+        if name not in names:
+            raise ValueError(f"prior names {name!r}, which is not a variant")
+    for name in names:
+        if name not in prior:
+            raise ValueError(f"prior has no entry for variant {name}")
+    return [_checked_prior(prior[name], f"prior of variant {name}") for name in names]
+
+
+def _checked_prior(pair: object, label: str) -> Prior:
+    alpha, beta = _number_pair(pair, label, "(alpha, beta)")
+    if alpha <= 0 or beta <= 0:
+        raise ValueError(f"{label} must be positive, not {pair!r}")
+    return alpha, beta
