@@ -85,12 +85,12 @@ class LibraryThrottle(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._windows: dict[tuple[str, str, int], _Window] = {}
+        self._windows: dict[tuple[str, str, int, int], _Window] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.partition(".")[0] not in _LIBRARIES:
             return True
-        call = (record.name, record.pathname, record.lineno)
+        call = (record.name, record.pathname, record.lineno, record.levelno)
         window = self._windows.setdefault(call, _Window(record.created))
         if not 0 <= record.created - window.start < _WINDOW_SECONDS:
             if window.lines > _LINES_PER_WINDOW:

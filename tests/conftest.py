@@ -1,6 +1,7 @@
 """Servers shared by the whole run. A test that stops or breaks a server starts its own."""
 
 import os
+import shutil
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.servers.app import isolated_settings
 from tests.servers.broker import Broker, EmbeddedBroker
 from tests.servers.kafka import ApacheKafka, missing_tools
 from tests.servers.redis import RedisServer
+from tests.servers.secure import Certificates, SecureKafka, SecureRedis, sentinel_group
 
 RUNNING_BROKER = os.environ.get("STREAM_APP_TEST_KAFKA")
 IN_CI = os.environ.get("CI", "").lower() == "true"
@@ -60,3 +62,33 @@ def redis_url(redis_server):
 def settings(kafka, redis_server):
     """The shared servers under a fresh namespace. No topic exists yet."""
     return isolated_settings(kafka, redis_server.url)
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="session")
+def secure_kafka(needs_java, certificates):
+    """Use as `isolated_settings(secure_kafka, url, **secure_kafka.options(mode))`."""
+    with SecureKafka(certificates) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def needs_redis_tls():
+    if not (shutil.which("redis-server") or shutil.which("valkey-server")):
+        (pytest.fail if IN_CI else pytest.skip)("TLS needs redis-server or valkey-server on PATH")
+
+
+@pytest.fixture(scope="session")
+def secure_redis(needs_redis_tls, certificates):
+    with SecureRedis(certificates) as server:
+        yield server
+
+
+@pytest.fixture
+def sentinel(needs_redis_tls, certificates):
+    with sentinel_group(certificates) as group:
+        yield group

@@ -114,7 +114,11 @@ def check_reachable(settings: Settings, timeout: float = 5.0) -> None:
     causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
     if causes:
         raise failure(settings, causes[-1])
-    raise Unavailable(f"Kafka at {settings.kafka} is unavailable: no answer in {timeout:g} s")
+    # A listener that expects TLS or a login just hangs up, which librdkafka does not report.
+    raise Unavailable(
+        f"Kafka at {settings.kafka} is unavailable: no answer in {timeout:g} s; "
+        "if it is running, check kafka_tls and kafka_sasl_mechanism"
+    )
 
 
 def failure(settings: Settings, error: KafkaError) -> ServerError:

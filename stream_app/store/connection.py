@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import redis
 from redis import exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import MasterNotFoundError, Sentinel
+from redis.sentinel import MasterNotFoundError, Sentinel, SentinelConnectionPool
 
 from stream_app.addresses import RedisUrl, parse_redis_url
-from stream_app.errors import ServerError, Unavailable
+from stream_app.errors import InputError, ServerError, Unavailable
 
 CONNECT_TIMEOUT = 3.0
 SOCKET_TIMEOUT = 10.0
@@ -81,16 +82,25 @@ def require_safe(client: redis.Redis) -> None:
     """Refuse a server that is too old or could silently drop counts."""
     # Managed services often disable CONFIG, and INFO has the same facts.
     info = client.info()
+    server = f"Redis at {_location(client)}"
     version = str(info["redis_version"])
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
-        raise ServerError(f"Redis {version} is too old: 7.0 or later is needed")
+        raise ServerError(f"{server} is version {version}: 7.0 or later is needed")
     policy = str(info.get("maxmemory_policy", ""))
     if policy.startswith("allkeys-"):
         raise ServerError(
-            f"Redis has maxmemory-policy {policy}, which can evict counts: set it to noeviction"
+            f"{server} has maxmemory-policy {policy}, which can evict counts: set it to noeviction"
         )
     if info.get("cluster_enabled"):
-        raise ServerError("Redis runs in cluster mode: use a single primary or Sentinel")
+        raise ServerError(f"{server} runs in cluster mode: use a single primary or Sentinel")
+
+
+def _location(client: redis.Redis) -> str:
+    pool = client.connection_pool
+    if isinstance(pool, SentinelConnectionPool):
+        return f"Sentinel service {pool.service_name}"
+    options = pool.connection_kwargs
+    return str(options.get("path") or f"{options['host']}:{options['port']}")
 
 
 def _transport(target: RedisUrl) -> dict[str, Any]:
@@ -101,6 +111,10 @@ def _transport(target: RedisUrl) -> dict[str, Any]:
         "socket_timeout": float(given.get("socket_timeout", SOCKET_TIMEOUT)),
         "socket_connect_timeout": float(given.get("socket_connect_timeout", CONNECT_TIMEOUT)),
     }
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        # redis-py would report this as a failure to connect, and callers would retry for ever.
+        if name in given and not Path(given[name]).is_file():
+            raise InputError(f"Redis at {target}: {name}: no such file")
     if target.tls:
         options |= {"ssl": True, "ssl_cert_reqs": "required"}
         options |= {name: value for name, value in given.items() if name.startswith("ssl_")}
