@@ -1,0 +1,1 @@
+"""Bytes in, events out, for every format. Nothing here does I/O."""

@@ -1,0 +1,182 @@
+"""Where an event's parts are found in a JSON message. Every format is data of one shape."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from stream_app.core.definition import as_list
+from stream_app.core.definition_file import parse_yaml
+from stream_app.errors import InputError
+
+Keys = tuple[str, ...]
+Several = str | list[str]
+
+ANY = "*"
+
+
+class Format(Struct, frozen=True, forbid_unknown_fields=True):
+    """A field mapping. The defaults read the native format.
+
+    A place is a key, a dotted path or a JSON Pointer. Of several, the first with a value is used.
+    """
+
+    type: Several = "type"
+    user_id: Several = "user_id"
+    timestamp: Several = "timestamp"
+    experiment: Several = "experiment"
+    variant: Several = "variant"
+    metric: Several = "metric"
+    attributes: Several = "attributes"  # objects that hold them; "" is the message itself
+    exposure: Several = "exposure"  # values of `type`
+    conversion: Several = "conversion"  # values of `type`; ANY takes all the others
+    ignore: Several = []  # values of `type` that are no event
+    off: Several = []  # variants that mean "not in the experiment"; "" is a missing one
+    batch: str | None = None  # the key under which a message may wrap a list of others
+    time_header: str | None = None  # a Kafka header with the time of a message that has none
+    shared: bool = False  # the stream also carries messages that are none of our business
+
+
+def paths(places: Several) -> list[Keys]:
+    """The key sequences to try, in order."""
+    found: list[Keys] = []
+    for place in as_list(places):
+        if place.startswith("/") or not place:
+            keys = place.split("/")[1:]
+            found.append(tuple(key.replace("~1", "/").replace("~0", "~") for key in keys))
+        else:
+            found += [(place,), tuple(place.split("."))]
+    return list(dict.fromkeys(found))
+
+
+def _under(parent: str, *keys: str) -> list[str]:
+    return [f"/{parent}/{key}" for key in keys]
+
+
+def _growthbook(key: str) -> list[str]:
+    return [f"/properties/{key}", f"/properties_json/{key}", key]
+
+
+NATIVE = Format()
+
+_SEGMENT = Format(
+    type="event",
+    metric="event",
+    user_id=["userId", "anonymousId"],
+    timestamp=["timestamp", "originalTimestamp"],
+    experiment=_under("properties", "experiment_id", "experimentId", "experiment_name"),
+    variant=_under("properties", "variation_id", "variationId", "variation_name"),
+    attributes=["properties", "/context/traits", "context"],
+    exposure="Experiment Viewed",
+    conversion=ANY,
+    batch="batch",
+    shared=True,
+)
+
+PRESETS = {
+    "native": NATIVE,
+    "segment": _SEGMENT,
+    "rudderstack": _SEGMENT,
+    "posthog": Format(
+        type="event",
+        metric="event",
+        user_id=["distinct_id", "/properties/distinct_id"],
+        experiment="/properties/$feature_flag",
+        variant="/properties/$feature_flag_response",
+        attributes=["properties", "/properties/$set"],
+        exposure="$feature_flag_called",
+        conversion=ANY,
+        ignore=["$identify", "$set", "$create_alias", "$groupidentify", "$merge_dangerously"],
+        off=["false", ""],
+        batch="batch",
+        shared=True,
+    ),
+    "amplitude": Format(
+        type="event_type",
+        metric="event_type",
+        user_id=["user_id", "device_id"],
+        timestamp=["time", "event_time"],
+        experiment=_under("event_properties", "flag_key", "[Experiment] Flag Key"),
+        variant=_under("event_properties", "variant", "[Experiment] Variant"),
+        attributes=["event_properties", "user_properties", ""],
+        exposure=["$exposure", "[Experiment] Exposure"],
+        conversion=ANY,
+        ignore=["$identify", "$groupidentify", "[Experiment] Assignment"],
+        off=["off", ""],
+        batch="events",
+        shared=True,
+    ),
+    "growthbook": Format(
+        type=["event_name", "eventName", "event"],
+        metric=["event_name", "eventName", "event"],
+        user_id=[*_growthbook("hashValue"), "user_id", "userId", "device_id", "/attributes/id"],
+        experiment=_growthbook("experimentId"),
+        variant=_growthbook("variationId"),
+        attributes=["attributes", "context_json", "properties"],
+        exposure="Experiment Viewed",
+        conversion=ANY,
+        ignore="Feature Evaluated",
+        shared=True,
+    ),
+    # Structured mode wraps a native event in `data`; binary mode is the native event itself.
+    "cloudevents": Format(
+        type=["/data/type", "type"],
+        user_id=["/data/user_id", "user_id"],
+        timestamp=["/data/timestamp", "timestamp", "time"],
+        experiment=["/data/experiment", "experiment"],
+        variant=["/data/variant", "variant"],
+        metric=["/data/metric", "metric"],
+        attributes=["/data/attributes", "attributes"],
+        time_header="ce_time",
+        shared=True,
+    ),
+}
+
+
+class MappingFile(Format, frozen=True, forbid_unknown_fields=True):
+    """A format as a YAML file gives it: a preset and the fields that differ."""
+
+    extends: str = "native"
+
+
+def parse_mapping(data: bytes | str, source: str) -> Format:
+    mapping = parse_yaml(data, MappingFile, source)
+    if mapping.extends not in PRESETS:
+        raise InputError(f"{source}: `extends` must be one of {', '.join(PRESETS)}")
+    given = parse_yaml(data, dict, source).keys() - {"extends"}
+    return structs.replace(
+        PRESETS[mapping.extends], **{key: getattr(mapping, key) for key in given}
+    )
+
+
+def load_format(name: str, read: Callable[[Path], bytes] = Path.read_bytes) -> Format:
+    """A preset, or the mapping in the file of that name."""
+    if name.lower() in PRESETS:
+        return PRESETS[name.lower()]
+    try:
+        return parse_mapping(read(Path(name)), name)
+    except OSError as error:
+        raise InputError(
+            f"format {name!r} is neither one of {', '.join(PRESETS)} "
+            f"nor a mapping file ({error.strerror})"
+        ) from None
+
+
+def parse_formats(
+    setting: str | None, topics: Iterable[str], read: Callable[[Path], bytes] = Path.read_bytes
+) -> dict[str, Format]:
+    """Each topic's format, from entries such as `segment` (any topic) and `flags=posthog`."""
+    topics = list(topics)
+    chosen: dict[str, Format] = {}
+    for entry in filter(str.strip, (setting or "").split(",")):
+        topic, _, name = map(str.strip, entry.rpartition("="))
+        if topic and topic not in topics:
+            raise _invalid(f"{topic!r} is not an input topic ({', '.join(topics)})")
+        if topic in chosen:
+            raise _invalid(f"{topic or 'the default'} is given two formats")
+        chosen[topic] = load_format(name, read)
+    return {topic: chosen.get(topic) or chosen.get("", NATIVE) for topic in topics}
+
+
+def _invalid(problem: str) -> InputError:
+    return InputError(f"setting formats (STREAM_APP_FORMATS): {problem}")
