@@ -61,9 +61,12 @@ def test_unix_socket_with_a_password(server):
 
 
 def test_a_command_that_timed_out_is_not_sent_again(server):
+    observer = server.client()
+    before = observer.info()["total_connections_received"]
     url = f"{server.url}?socket_timeout=0.2"
     assert isinstance(failure(url, lambda client: client.blpop(["empty"], 5)), Unavailable)
-    assert server.client().info("commandstats")["cmdstat_blpop"]["calls"] == 1
+    # Each repeat would have come over a new connection.
+    assert observer.info()["total_connections_received"] == before + 1
 
 
 def test_a_lost_race_passes_through(redis_url):
