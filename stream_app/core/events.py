@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_app.core.siphash import siphash
+
 # A position orders the events of one partition: (offset << INDEX_BITS) + index in the record.
 INDEX_BITS = 16
 MAX_EVENTS_PER_RECORD = 1 << INDEX_BITS
@@ -62,12 +64,17 @@ class UserHasher:
     """The only form in which user ids are kept."""
 
     def __init__(self, key: bytes) -> None:
-        self._keyed = hashlib.blake2s(key=key, digest_size=USER.itemsize)
+        self._key = np.frombuffer(hashlib.blake2s(key, digest_size=16).digest(), "<u8")
 
     def digest(self, user_id: str) -> bytes:
-        state = self._keyed.copy()
-        state.update(user_id.encode())
-        return state.digest()
+        return self([user_id]).tobytes()
 
     def __call__(self, user_ids: Iterable[str]) -> Records:
-        return np.frombuffer(b"".join(map(self.digest, user_ids)), USER)
+        ids = list(user_ids)
+        text = "".join(ids)
+        sizes = map(len, ids) if text.isascii() else map(len, map(str.encode, ids))
+        data = np.frombuffer(text.encode(), np.uint8)
+        words = siphash(self._key, data, np.fromiter(sizes, np.int64, len(ids)))
+        users = np.empty(len(ids), USER)
+        users["user"], users["check"] = words.T
+        return users
