@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from stream_app.core.definition import Definition
@@ -13,6 +13,7 @@ MAX_SLOTS = 1000
 OTHER_SEGMENT = 0
 
 Floats = NDArray[np.float64]
+Numbers = NDArray[np.float64] | NDArray[np.int64]
 State = Literal["running", "paused", "decided", "deleted"]
 # A place in the input: per partition, the position of the first event after it.
 Fence = dict[str, int]
@@ -53,7 +54,8 @@ class Experiment(Struct, frozen=True, dict=True):
     phase: int = 1
     version: int = 0  # grows with every change
     audits: int = 0  # entries in its history
-    segments: list[list[str]] = []  # attribute values by segment; OTHER_SEGMENT's are []
+    # Attribute values by segment. OTHER_SEGMENT has none.
+    segments: list[list[str]] = field(default_factory=lambda: [[]])
     began: Fence = {}
     closures: list[Closure] = []
     reopened_at: int = 0  # event time from which durations count again
@@ -88,7 +90,7 @@ class Experiment(Struct, frozen=True, dict=True):
         return np.array([each.alpha for each in priors]), np.array([each.beta for each in priors])
 
     def posterior(
-        self, conversions: NDArray[np.number], users: NDArray[np.number]
+        self, conversions: Numbers, users: Numbers
     ) -> tuple[Floats, Floats]:
         """Alpha and beta of the active variants, from counts by slot."""
         alpha, beta = self.prior

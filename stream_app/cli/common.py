@@ -1,0 +1,74 @@
+"""What the commands share: settings as flags, definition files, and output."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_app.errors import InputError
+from stream_app.settings import Settings
+
+if TYPE_CHECKING:
+    from stream_app.core.definition import Definition
+    from stream_app.store.state import State
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
+DefinitionsFile = Annotated[
+    Path | None, typer.Option("--experiments", metavar="FILE", help="Experiment definitions.")
+]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter by a flag and a variable for each setting."""
+    fields = dataclasses.fields(Settings)
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        settings = Settings(**{field.name: arguments.pop(field.name) for field in fields})
+        command(settings=settings, **arguments)
+
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "settings"
+    ]
+    parameters = [*own, *map(_flag, fields)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def open_state(settings: Settings) -> "State":
+    from stream_app.store.redis_store import RedisStore
+    from stream_app.store.state import State
+
+    return State(RedisStore(settings.redis, settings.namespace), settings.secret)
+
+
+def read_definitions(path: Path) -> "list[Definition]":
+    from stream_app.core.definition_file import MAX_BYTES, parse_definitions
+
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            return parse_definitions(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    from stream_app.core.times import encode_time
+
+    print(msgspec.json.encode(value, enc_hook=encode_time).decode(), flush=True)
+
+
+def _flag(field: "dataclasses.Field[Any]") -> inspect.Parameter:
+    variable = f"STREAM_APP_{field.name.upper()}"
+    option = typer.Option(envvar=variable, help=field.metadata["help"])
+    annotation = Annotated[field.type, option]  # type: ignore[name-defined]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(field.name, kind, default=field.default, annotation=annotation)

@@ -1,0 +1,203 @@
+"""Commands that read and change experiments in Redis."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_app.cli.common import AsJson, open_state, print_json, read_definitions, with_settings
+from stream_app.errors import InputError
+from stream_app.settings import Settings
+
+if TYPE_CHECKING:
+    from stream_app.core.experiment import Experiment
+    from stream_app.core.status import Status
+
+commands = typer.Typer()
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The experiment.")]
+
+
+@commands.command()
+@with_settings
+def apply(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(help="YAML definitions, or - for standard input.")],
+    only: Annotated[list[str] | None, typer.Option(help="Apply just this experiment.")] = None,
+    new_phase: Annotated[
+        bool, typer.Option("--new-phase", help="Start again from no data.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what would change.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check experiment definitions and store them."""
+    from stream_app import control
+    from stream_app.store.turn import Writer
+
+    definitions = {each.name: each for each in read_definitions(file)}
+    if unknown := set(only or ()) - definitions.keys():
+        raise InputError(f"{file} has no experiment named {min(unknown)!r}")
+    chosen = [each for name, each in definitions.items() if not only or name in only]
+    state = open_state(settings)
+    if dry_run or new_phase:
+        state.refresh()
+    if new_phase and not only and len(chosen) > 1:
+        # In a file of many, those that need no new phase must not lose their counts to a slip.
+        restarted = control.needing_new_phase(state.experiments, chosen)
+    else:
+        restarted = {each.name for each in chosen if new_phase}
+    if dry_run:
+        plans = control.plan(state.experiments, chosen, restarted)
+    else:
+        plans = Writer(state).transact(
+            lambda turn: control.apply(turn, chosen, _actor(), time.time(), restarted)
+        )
+    for plan in plans:
+        if as_json:
+            print_json(plan._asdict() | {"dry_run": dry_run})
+        else:
+            action = plan.action.replace("_", " ") + (" (dry run)" if dry_run else "")
+            print(f"{plan.experiment}: {action}", *plan.changes, sep="\n  ")
+
+
+@commands.command()
+@with_settings
+def status(
+    settings: Settings,
+    name: Annotated[str | None, typer.Argument(help="One experiment; otherwise all.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show live state, and why there is no decision or no data."""
+    state = open_state(settings)
+
+    def snapshots() -> "Iterator[list[Status]]":
+        yield state.statuses(time.time(), name)
+        while watch:
+            time.sleep(1)
+            yield state.statuses(time.time(), name)
+
+    if as_json:
+        for each in itertools.chain.from_iterable(snapshots()):
+            print_json(each)
+    else:
+        from stream_app.cli import tables
+
+        tables.follow(map(tables.statuses_view, snapshots()))
+
+
+@commands.command()
+@with_settings
+def pause(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Hold decisions and serve the control. Events still count."""
+    from stream_app import control
+
+    _change(settings, control.pause, name, as_json)
+
+
+@commands.command()
+@with_settings
+def resume(
+    settings: Settings,
+    name: Name,
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Let it decide although events were lost.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let a paused experiment decide again."""
+    from stream_app import control
+
+    _change(settings, control.resume, name, as_json, accept_loss=accept_loss)
+
+
+@commands.command()
+@with_settings
+def stop(
+    settings: Settings,
+    name: Name,
+    winner: Annotated[str | None, typer.Option(help="The variant to ship.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Decide by hand. A worker publishes the decision."""
+    from stream_app import control
+
+    _change(settings, control.stop, name, as_json, winner=winner)
+
+
+@commands.command()
+@with_settings
+def reopen(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Go on with a decided experiment, keeping its counts, in a new phase."""
+    from stream_app import control
+
+    _change(settings, control.reopen, name, as_json)
+
+
+@commands.command()
+@with_settings
+def delete(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Remove an experiment and its counts. Its history stays."""
+    from stream_app import control
+
+    _change(settings, control.delete, name, as_json)
+
+
+@commands.command()
+@with_settings
+def history(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Show an experiment's audit trail; with --json, the definition at each step too."""
+    from stream_app.cli import tables
+
+    state = open_state(settings)
+    state.refresh()
+    audits = state.history(name)
+    if as_json:
+        for audit in audits:
+            print_json(audit)
+    else:
+        rows = [(a.at[:19] + "Z", a.action, a.by, a.phase, a.state, a.detail) for a in audits]
+        tables.show(tables.table(["at", "action", "by", "phase", "state", "detail"], rows, left=6))
+
+
+@commands.command()
+@with_settings
+def forget(
+    settings: Settings,
+    user: Annotated[str, typer.Argument(help="The user's id, as events carry it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Erase what Redis holds about a user. Totals stay."""
+    from stream_app import control
+    from stream_app.store.turn import Writer
+
+    erased = Writer(open_state(settings)).transact(lambda turn: control.forget(turn, user))
+    if as_json:
+        print_json({"erased": erased})
+    else:
+        print(f"Erased {erased} enrolments and conversions, and any assignments.")
+
+
+def _change(
+    settings: Settings, step: Callable[..., "Experiment"], name: str, as_json: bool, **options: Any
+) -> None:
+    from stream_app.store.turn import Writer
+
+    changed = Writer(open_state(settings)).transact(
+        lambda turn: step(turn, name, _actor(), time.time(), **options)
+    )
+    if as_json:
+        print_json({"experiment": name, "state": changed.state, "phase": changed.phase})
+    else:
+        print(f"{name}: {changed.state}, phase {changed.phase}")
+
+
+def _actor() -> str:
+    """Who to name in the audit trail. Containers often run as a user without a name."""
+    return os.environ.get("USER") or f"uid {os.getuid()}"

@@ -1,0 +1,27 @@
+"""The `stream-app` command. Commands import what they need when they run, to start quickly."""
+
+import sys
+
+import typer
+
+from stream_app.cli import evaluate, experiments, processes
+from stream_app.errors import InputError, ServerError
+
+app = typer.Typer(
+    help="Decide A/B/n experiments and run bandits on Kafka events.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(processes.commands)
+app.add_typer(experiments.commands)
+app.add_typer(evaluate.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="stream-app")
+    except (InputError, ServerError) as error:
+        print(f"stream-app: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,73 @@
+"""Epochs of traffic weights, and the split they lead us to expect."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from stream_app.core.cohorts import USERS, CohortSource
+from stream_app.core.experiment import OTHER_SEGMENT, Allocation, Experiment, Floats
+from stream_app.core.tally import NOW, STEPS, Tally
+from stream_app.core.thompson import Split, thompson_split
+
+
+def refresh_due(experiment: Experiment, tally: Tally, now: float) -> bool:
+    """Whether a bandit has news to act on: a new period, or its first usable counts."""
+    definition, last = experiment.definition, experiment.allocation
+    if not definition.thompson or experiment.state != "running" or tally[STEPS] == last.steps:
+        return False
+    if not last.warm:
+        return _warm(experiment, tally)
+    period = definition.bandit.period
+    return tally[NOW] // period > last.event_time // period or now >= last.at + period
+
+
+def reallocate(
+    experiment: Experiment, tally: Tally, cohorts: CohortSource, now: float
+) -> Experiment:
+    """Begin the next epoch, with the weights that the definition and the counts call for."""
+    definition, last = experiment.definition, experiment.allocation
+    # A variant added to a running bandit must not send it back to an even split.
+    warm = definition.thompson and (last.warm or _warm(experiment, tally))
+    if warm:
+        split = thompson_split(experiment, cohorts(), tally[NOW])
+    else:
+        weights = np.zeros(len(experiment.slots))
+        weights[experiment.active] = definition.shares
+        split = Split(weights, {}, [])
+    allocation = Allocation(
+        epoch=last.epoch + 1,
+        weights=split.weights.tolist(),
+        at=now,
+        event_time=tally[NOW],
+        steps=tally[STEPS],
+        warm=warm,
+        segment_weights={key: each.tolist() for key, each in split.by_segment.items()},
+        ranking=split.ranking,
+        expected=expected_users(experiment, tally, cohorts).tolist(),
+        segment_users=_segment_users(experiment, tally, cohorts, bool(split.by_segment)),
+    )
+    return replace(experiment, allocation=allocation)
+
+
+def expected_users(experiment: Experiment, tally: Tally, cohorts: CohortSource) -> Floats:
+    """Users by slot, had every epoch's users followed its weights exactly."""
+    last = experiment.allocation
+    expected = np.zeros(len(experiment.slots))
+    expected[: len(last.expected)] = last.expected
+    segmented = bool(last.segment_weights)
+    for segment, users in _segment_users(experiment, tally, cohorts, segmented).items():
+        weights = np.array(last.segment_weights.get(segment, last.weights))
+        expected[: len(weights)] += (users - last.segment_users.get(segment, 0)) * weights
+    return expected
+
+
+def _warm(experiment: Experiment, tally: Tally) -> bool:
+    return bool(tally.users[experiment.active].min() >= experiment.definition.stop.min_users)
+
+
+def _segment_users(
+    experiment: Experiment, tally: Tally, cohorts: CohortSource, segmented: bool
+) -> dict[int, int]:
+    if not segmented:
+        return {OTHER_SEGMENT: int(tally.users.sum())}
+    users = cohorts().by_segment(USERS, len(experiment.segments), len(experiment.slots))
+    return dict(enumerate(users.sum(axis=1).tolist()))

@@ -1,0 +1,101 @@
+"""Events together with the stretches of input that they came from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.core.cohorts import Ints
+from stream_app.core.events import Labels, Records, UserHasher
+from stream_app.core.experiment import Closure, Fence
+from stream_app.core.partitions import Partition, Pipeline
+from stream_app.core.times import HOUR
+
+# How long a partition that has just delivered old events is expected to deliver more.
+_TRAILING_SECONDS = 15
+
+
+class OutOfStep(Exception):
+    """The batch begins past what the store has counted. Rewind to the stored positions."""
+
+
+class Reading(NamedTuple):
+    """What events are decoded with."""
+
+    labels: Labels
+    hasher: UserHasher
+    attributes: frozenset[str]
+    key_check: str
+
+
+class Stretch(NamedTuple):
+    """All of one partition from position `start` up to `end`."""
+
+    partition: str
+    start: int
+    end: int
+    available: int  # the partition's own end, when this was fetched
+    time: int | None  # event time at `end`
+
+
+class Batch(NamedTuple):
+    """`events["partition"]` indexes `stretches`. Events from files have none."""
+
+    events: Records
+    reading: Reading
+    stretches: Sequence[Stretch] = ()
+
+    def advance(self, partitions: dict[str, Partition], now: float) -> Self:
+        """Move the partitions past this batch, and return the part not counted before."""
+        front = Pipeline.of(partitions.values(), now).front
+        counted = []
+        for stretch in self.stretches:
+            partition = partitions.get(stretch.partition)
+            if partition is None or stretch.start > partition.position:
+                raise OutOfStep
+            counted.append(partition.position)
+            if stretch.end > partition.position:
+                _move(partition, stretch, front, now)
+        if counted == [stretch.start for stretch in self.stretches]:
+            return self
+        fresh = self.events["position"] >= np.take(counted, self.events["partition"])
+        return self._replace(events=self.events[fresh])
+
+    def first_new_event(self, partitions: dict[str, Partition]) -> int:
+        """The index from which no event was read before."""
+        replayed = {key: partition.replay_until for key, partition in partitions.items()}
+        old = np.flatnonzero(self.events["position"] < self._positions(replayed, self.events))
+        return int(old[-1]) + 1 if len(old) else 0
+
+    def fence_after(self, event: int) -> Fence:
+        """Where each partition that has later events stood, right after this one."""
+        later = self.events[event + 1 :]
+        indexes, firsts = np.unique(later["partition"], return_index=True)
+        return {
+            self.stretches[index].partition: int(later["position"][first])
+            for index, first in zip(indexes, firsts, strict=True)
+            if self.stretches
+        }
+
+    def within(self, closure: Closure, chosen: Ints) -> NDArray[np.bool_]:
+        events = self.events[chosen]
+        inside: NDArray[np.bool_] = events["position"] >= self._positions(closure.start, events)
+        if closure.end is not None:
+            inside &= events["position"] < self._positions(closure.end, events)
+        return inside
+
+    def _positions(self, fence: Fence, events: Records) -> Ints:
+        by_index = [fence.get(stretch.partition, 0) for stretch in self.stretches]
+        return np.array(by_index, np.int64).take(events["partition"])
+
+
+def _move(partition: Partition, stretch: Stretch, front: float, now: float) -> None:
+    if stretch.time is not None:
+        # Read to its end and yet old: the producer is behind, which offsets cannot show.
+        trailing = partition.time is not None and stretch.time < front - HOUR
+        was_current = partition.position >= partition.end or now < partition.trailing_until
+        partition.trailing_until = now + _TRAILING_SECONDS if trailing and was_current else 0.0
+        partition.time = stretch.time
+    partition.position = stretch.end
+    partition.end = max(partition.end, stretch.available)

@@ -1,0 +1,48 @@
+"""What is stored under which key. `docs/architecture.md` describes the format."""
+
+import secrets
+
+from msgspec import Struct, field
+
+from stream_app.core.partitions import Partition
+
+FORMAT = 1
+
+EXPERIMENTS = "experiments"  # name: Experiment
+REVISIONS = "revisions"  # name: a token that changes with the experiment
+HISTORY = "history"  # name:number: Audit
+TALLIES = "tallies"  # experiment id: Tally
+PAGES = "users"  # page number: rows
+OUTBOX = "outbox"  # channel:key: a message not yet acknowledged by Kafka
+
+# Channels of the outbox, in the order in which they are sent.
+JOURNAL, DECISIONS, ALLOCATIONS = CHANNELS = "journal", "decisions", "allocations"
+
+
+def cohorts_key(experiment_id: int) -> str:
+    return f"cohorts:{experiment_id}"
+
+
+def assignments_key(experiment_id: int) -> str:
+    return f"assignments:{experiment_id}"
+
+
+def token() -> str:
+    return secrets.token_hex(8)
+
+
+class Head(Struct):
+    """The small document that every commit replaces."""
+
+    format: int
+    salt: bytes = field(default_factory=secrets.token_bytes)
+    key_check: str | None = None  # tells whether a process has the secret that others used
+    commits: int = 0
+    stamp: str = ""  # a token that changes with every commit
+    registry: str = ""  # a token that changes with any experiment
+    pages: int = 1024
+    rows: int = 0
+    swept_to: int = 0
+    partitions: dict[str, Partition] = {}
+    surveyed_at: float = 0.0
+    unmatched: dict[int, int] = {}  # by conversion key

@@ -1,0 +1,115 @@
+"""The store in Redis.
+
+WATCH on the head makes a turn safe: of two that overlap, only the first commits. A token in a
+list makes turns fair, so that they seldom overlap. The token is only a courtesy, and a writer
+that has waited too long for it goes ahead without it.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from redis import exceptions
+from redis.connection import Connection
+
+from stream_app.errors import ServerError
+from stream_app.store.connection import connect, require_safe, translated
+from stream_app.store.protocol import Changes, Conflict, Field
+
+PATIENCE_SECONDS = 2
+
+_Command = tuple[Any, ...]
+
+
+def key_prefix(namespace: str) -> str:
+    return f"{{{namespace}}}:"
+
+
+class RedisStore:
+    def __init__(self, url: str, namespace: str) -> None:
+        self.url = url
+        self.client = connect(url)
+        self.prefix = key_prefix(namespace)
+        self._head = self.prefix + "head"
+        self._token = self.prefix + "turn"
+        self._turn: Connection | None = None
+        self._seen_head = False
+
+    def require_safe(self) -> None:
+        with translated(self.url):
+            require_safe(self.client)
+
+    def head(self) -> bytes | None:
+        (head,) = self._call(("GET", self._head))
+        self._seen_head = head is not None
+        return head  # type: ignore[no-any-return]
+
+    def begin(self) -> bytes | None:
+        # An empty Redis has no token to wait for.
+        started = self._seen_head or self.head() is not None
+        wait = [("BLPOP", self._token, PATIENCE_SECONDS)] if started else []
+        with translated(self.url):
+            self._turn = self.client.connection_pool.get_connection()
+        return self._call(*wait, ("WATCH", self._head), ("GET", self._head))[-1]  # type: ignore[no-any-return]
+
+    def commit(self, head: bytes, changes: Changes) -> None:
+        prefix = self.prefix
+        writes: list[_Command] = [("SET", self._head, head)]
+        writes += [("UNLINK", prefix + key) for key in changes.remove]
+        writes += [
+            ("HDEL", prefix + key, *fields) for key, fields in changes.drop.items() if fields
+        ]
+        writes += [
+            ("HSET", prefix + key, *chain.from_iterable(values.items()))
+            for key, values in changes.put.items()
+            if values
+        ]
+        writes += [("APPEND", prefix + key, data) for key, data in changes.append.items()]
+        results = self._call(("MULTI",), *writes, *self._handover(), ("EXEC",))[-1]
+        # The loser of an overlap hands nothing over, which leaves one token again.
+        self._release()
+        if results is None:
+            raise Conflict
+        for result in results:
+            if isinstance(result, exceptions.RedisError):
+                raise ServerError(f"another program is using the keys {prefix}*: {result}")
+
+    def abandon(self) -> None:
+        if self._turn is not None:
+            self._call(("UNWATCH",), *self._handover())
+            self._release()
+
+    def get(self, key: str, fields: Sequence[Field]) -> list[bytes | None]:
+        return self._call(("HMGET", self.prefix + key, *fields))[0] if fields else []
+
+    def get_all(self, key: str) -> dict[str, bytes]:
+        (flat,) = self._call(("HGETALL", self.prefix + key))
+        return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+
+    def get_log(self, key: str) -> bytes:
+        return self._call(("GET", self.prefix + key))[0] or b""
+
+    def _handover(self) -> list[_Command]:
+        return [("DEL", self._token), ("RPUSH", self._token, 1)]
+
+    def _call(self, *commands: _Command) -> list[Any]:
+        """Pipeline the commands, on the turn's connection if there is one."""
+        pool = self.client.connection_pool
+        with translated(self.url):
+            connection = self._turn or pool.get_connection()
+            try:
+                connection.send_packed_command(connection.pack_commands(commands))
+                return [connection.read_response() for _ in commands]
+            except BaseException:
+                # Replies may be pending, and a new connection would not be watching.
+                connection.disconnect()
+                self._turn = None
+                raise
+            finally:
+                if self._turn is None:
+                    pool.release(connection)
+
+    def _release(self) -> None:
+        if self._turn is not None:
+            self.client.connection_pool.release(self._turn)
+            self._turn = None
