@@ -26,6 +26,7 @@ EVENT = np.dtype(
 USER = np.dtype([("user", "<u8"), ("check", "<u2")])
 
 Records = NDArray[np.void]
+Attributes = tuple[tuple[str, str], ...]
 
 
 class Label(NamedTuple):
@@ -34,7 +35,7 @@ class Label(NamedTuple):
     type: Literal["exposure", "conversion"]
     experiment: str | None
     name: str  # an exposure's variant, a conversion's metric
-    attributes: tuple[tuple[str, str], ...] = ()  # only those that some definition reads
+    attributes: Attributes = ()  # only those that some definition reads
     shared: bool = False  # from an analytics stream, where unknown names are no fault
 
 

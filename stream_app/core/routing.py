@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_app.core.cohorts import period_of
 from stream_app.core.definition import Definition, as_list
-from stream_app.core.events import Label, Labels, Records
+from stream_app.core.events import Attributes, Label, Labels, Records
 from stream_app.core.experiment import OTHER_SEGMENT, Experiment
 from stream_app.core.rows import TERMS, Indexes
 from stream_app.core.tally import REASONS
@@ -84,9 +84,10 @@ class Router:
                 continue
             experiment = self._live[index]
             definition = experiment.definition
-            if not definition.segments or _excluded(definition, label):
+            if not definition.segments or is_excluded(definition, label.attributes):
                 continue
-            values, new = _segment_values(definition, label), found.get(experiment.name, [])
+            values = _segment_values(definition, label.attributes)
+            new = found.get(experiment.name, [])
             room = len(experiment.segments) + len(new) <= definition.max_segments
             if room and values not in experiment.segments and values not in new:
                 found[experiment.name] = [*new, values]
@@ -116,13 +117,11 @@ class Router:
         experiment = self._live[index]
         definition = experiment.definition
         name = definition.spellings.get(label.name, label.name)
-        if _excluded(definition, label):
+        if is_excluded(definition, label.attributes):
             return 0, index, 0, 0, False, EXCLUDED
         if name not in experiment.slots:
             return 0, index, 0, 0, False, UNKNOWN_VARIANT
-        values = _segment_values(definition, label)
-        known = values in experiment.segments
-        segment = experiment.segments.index(values) if known else OTHER_SEGMENT
+        segment = segment_of(experiment, label.attributes)
         return 0, index, experiment.slots.index(name), segment, False, COUNTED
 
 
@@ -146,14 +145,19 @@ def _fill(terms: np.void, experiment: Experiment) -> None:
     terms["segment_rank"][by_values] = range(len(by_values))
 
 
-def _segment_values(definition: Definition, label: Label) -> list[str]:
-    attributes = dict(label.attributes)
-    return [attributes.get(name, "") for name in definition.segments]
+def segment_of(experiment: Experiment, attributes: Attributes) -> int:
+    values = _segment_values(experiment.definition, attributes)
+    return experiment.segments.index(values) if values in experiment.segments else OTHER_SEGMENT
 
 
-def _excluded(definition: Definition, label: Label) -> bool:
+def _segment_values(definition: Definition, attributes: Attributes) -> list[str]:
+    given = dict(attributes)
+    return [given.get(name, "") for name in definition.segments]
+
+
+def is_excluded(definition: Definition, attributes: Attributes) -> bool:
     return any(
         re.match(fnmatch.translate(pattern), value, re.IGNORECASE)
-        for name, value in label.attributes
+        for name, value in attributes
         for pattern in as_list(definition.exclude.get(name, []))
     )

@@ -6,7 +6,7 @@ from enum import IntEnum
 from msgspec import Raw, json
 
 from stream_app.core.definition import MAX_TEXT, as_list
-from stream_app.core.events import MAX_EVENTS_PER_RECORD, Label, Labels
+from stream_app.core.events import MAX_EVENTS_PER_RECORD, Attributes, Label, Labels
 from stream_app.ingest.formats import ANY, Format, Keys, Several, paths
 from stream_app.ingest.records import MAX_RECORD_BYTES, UNREADABLE
 from stream_app.ingest.values import MAX_ID_LENGTH, text
@@ -62,6 +62,24 @@ EXPLANATIONS: dict[int, tuple[str, str]] = {
 }
 
 
+def attribute_places(holders: Several, names: frozenset[str]) -> dict[str, list[Keys]]:
+    """Where each attribute may be, under the objects that hold attributes."""
+    return {
+        name: [(*holder, *path) for holder in paths(holders) for path in paths(name)]
+        for name in sorted(names)
+    }
+
+
+def attribute_values(
+    wanted: Mapping[str, list[Keys]], values: Mapping[Keys, str | None]
+) -> Attributes:
+    return tuple(
+        (name, value[:MAX_TEXT])
+        for name, places in wanted.items()
+        if (value := next(filter(None, map(values.get, places)), None))
+    )
+
+
 class Meanings(dict[bytes, int]):
     """A label's code or a fault, by the JSON array of a message's values at `self.paths`.
 
@@ -78,10 +96,7 @@ class Meanings(dict[bytes, int]):
         self._format = format
         self._labels = labels
         self._default_experiment = default_experiment
-        self._attributes = {
-            name: [(*holder, *path) for holder in paths(format.attributes) for path in paths(name)]
-            for name in sorted(attributes)
-        }
+        self._attributes = attribute_places(format.attributes, attributes)
         named = map(paths, (format.type, format.experiment, format.variant, format.metric))
         wanted = [*named, *self._attributes.values()]
         self.paths = list(dict.fromkeys(path for each in wanted for path in each))
@@ -132,9 +147,5 @@ class Meanings(dict[bytes, int]):
             return Fault.NO_EXPERIMENT
         if not variant:
             return Fault.NO_VARIANT
-        attributes = tuple(
-            (name, value[:MAX_TEXT])
-            for name, places in self._attributes.items()
-            if (value := next(filter(None, map(values.get, places)), None))
-        )
+        attributes = attribute_values(self._attributes, values)
         return Label("exposure", experiment, variant, attributes, self._format.shared)
