@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stream_app.cli import evaluate, experiments, processes
+from stream_app.cli import evaluate, experiments, processes, serve
 from stream_app.errors import InputError, ServerError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(processes.commands)
+app.add_typer(serve.commands)
 app.add_typer(experiments.commands)
 app.add_typer(evaluate.commands)
 

@@ -1,0 +1,74 @@
+"""`stream-app serve` as a process, with the calls that tests make to it."""
+
+import http.client
+import json
+import time
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+from urllib.parse import quote
+
+from stream_app import control
+from stream_app.cli.common import open_state
+from stream_app.core.definition_file import parse_definitions
+from stream_app.demo.processes import free_port
+from stream_app.store.assignments import FRESH_SECONDS
+from stream_app.store.turn import Writer
+from tests.servers.app import App
+
+FLAGS = "/ofrep/v1/evaluate/flags"
+
+
+class Response(NamedTuple):
+    status: int
+    json: object
+    headers: http.client.HTTPMessage
+
+
+class Serve(App):
+    """Listens on a port of its own, so that replicas can share one `settings`."""
+
+    def __init__(self, settings):
+        super().__init__(replace(settings, http=f"127.0.0.1:{free_port()}"), "serve")
+        self.url = f"http://{self.settings.http}"
+
+    def __enter__(self):
+        try:
+            self.wait_for(lambda: self.get("/healthz")[0] == 200, timeout=120)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def request(self, method, path, body=None, headers=None):
+        body = json.dumps(body) if isinstance(body, dict) else body
+        with closing(http.client.HTTPConnection(self.settings.http, timeout=60)) as connection:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            data = response.read()
+        is_json = response.headers.get_content_type() == "application/json"
+        return Response(response.status, json.loads(data) if is_json else data, response.headers)
+
+    def evaluate(self, key, user, **attributes):
+        body = {"context": {"targetingKey": user, **attributes}}
+        return self.request("POST", f"{FLAGS}/{quote(key)}", body)
+
+    def variant(self, key, user, **attributes):
+        response = self.evaluate(key, user, **attributes)
+        assert response.status == 200, response.json
+        return response.json["value"]
+
+    def variants(self, key, users, **attributes):
+        return [self.variant(key, user, **attributes) for user in users]
+
+
+def change(settings, work):
+    """Commit `work(turn)` and wait until every replica must have seen it."""
+    result = Writer(open_state(settings)).transact(work)
+    time.sleep(FRESH_SECONDS)
+    return result
+
+
+def define(settings, *definitions, new_phase=()):
+    parsed = parse_definitions(json.dumps({"experiments": definitions}).encode(), "test")
+    change(settings, lambda turn: control.apply(turn, parsed, "test", time.time(), new_phase))
