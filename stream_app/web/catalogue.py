@@ -66,7 +66,12 @@ DECIDED = _add(
     *("winner", "reason"),
 )
 SIGNIFICANT = _add("experiment", "significant", "1 if the decision is significant, else 0.")
-DECIDED_AT = _add("experiment", "decided_timestamp_seconds", "Wall clock of the decision.")
+DECIDED_AT = _add(
+    "experiment",
+    "decided_timestamp_seconds",
+    "Wall clock of the decision.",
+    *("phase", "winner", "reason"),
+)
 
 REDIS_UP = _add(
     "pipeline", "redis_up", "0 if this scrape could not read Redis, and so omits what is in it."

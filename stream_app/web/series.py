@@ -75,6 +75,7 @@ def _decision(experiment: Experiment, decision: Decision, own: str) -> Series:
     outcome = labels(winner=decision.winner or "", reason=decision.reason)
     yield catalogue.DECIDED, f"{own},{outcome}", 1
     yield catalogue.SIGNIFICANT, own, int(decision.significant)
-    yield catalogue.DECIDED_AT, own, experiment.decided_at or 0
+    phase = labels(phase=str(decision.phase))
+    yield catalogue.DECIDED_AT, f"{own},{phase},{outcome}", experiment.decided_at or 0
     for harm in decision.harm:
         yield catalogue.HARM, f"{own},{labels(variant=harm.variant, metric=harm.metric)}", 1
