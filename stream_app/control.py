@@ -153,7 +153,7 @@ def _plan(current: Experiment | None, definition: Definition, new_phase: bool) -
 
 
 def _amend(turn: Turn, current: Experiment, definition: Definition, now: float) -> Experiment:
-    amended = lifecycle.amend(current, definition)
+    amended = lifecycle.amend(current, definition, now)
     turn.restore(amended)  # sizes the tally for any new variants
     judge = turn.judge(amended)
     judge.tally[NEXT_CHECK] = judge.tally[NEXT_CHECK_TIME] = 0

@@ -127,11 +127,11 @@ class Engine:
         )
 
     def settle(
-        self, turn: Turn, experiment: Experiment, now: float, *, idle: bool
+        self, turn: Turn, experiment: Experiment, now: float, idle_at: float | None = None
     ) -> Decision | None:
-        """Judge an experiment between events. `idle` lets the wall clock end it."""
+        """Judge an experiment between events. With `idle_at`, that time can end it."""
         judge = turn.judge(experiment)
-        verdict = judge.assess(self.state.pipeline(now), now if idle else None).verdict
+        verdict = judge.assess(self.state.pipeline(now), idle_at).verdict
         if verdict is None:
             return None
         decision = make_decision(judge, verdict, now)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stream_app.cli import evaluate, experiments, processes, serve
+from stream_app.cli import dead_letters, evaluate, experiments, files, processes, serve
 from stream_app.errors import InputError, ServerError
 
 app = typer.Typer(
@@ -17,7 +17,9 @@ app = typer.Typer(
 app.add_typer(processes.commands)
 app.add_typer(serve.commands)
 app.add_typer(experiments.commands)
+app.add_typer(dead_letters.commands, name="dead-letters")
 app.add_typer(evaluate.commands)
+app.add_typer(files.commands)
 
 
 def main() -> None:

@@ -55,7 +55,7 @@ class Batch(NamedTuple):
             if partition is None or stretch.start > partition.position:
                 raise OutOfStep
             counted.append(partition.position)
-            if stretch.end > partition.position:
+            if stretch.end >= partition.position:
                 _move(partition, stretch, front, now)
         if counted == [stretch.start for stretch in self.stretches]:
             return self
@@ -92,10 +92,11 @@ class Batch(NamedTuple):
 
 def _move(partition: Partition, stretch: Stretch, front: float, now: float) -> None:
     if stretch.time is not None:
-        # Read to its end and yet old: the producer is behind, which offsets cannot show.
-        trailing = partition.time is not None and stretch.time < front - HOUR
-        was_current = partition.position >= partition.end or now < partition.trailing_until
-        partition.trailing_until = now + _TRAILING_SECONDS if trailing and was_current else 0.0
+        if stretch.end > partition.position and partition.time is not None:
+            # Read to its end and yet old: the producer is behind, which offsets cannot show.
+            was_current = partition.position >= partition.end or now < partition.trailing_until
+            trailing = was_current and stretch.time < front - HOUR
+            partition.trailing_until = now + _TRAILING_SECONDS if trailing else 0.0
         partition.time = stretch.time
     partition.position = stretch.end
     partition.end = max(partition.end, stretch.available)

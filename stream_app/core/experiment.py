@@ -46,7 +46,9 @@ class Closure(Struct, frozen=True):
 
 class Experiment(Struct, frozen=True, dict=True):
     id: int  # names the counts and per-user rows; a new phase with fresh data gets a new one
+    origin: int  # the first phase's id: tells an edit from a namesake applied to an emptied Redis
     definition: Definition
+    defined_at: float
     created_at: float
     slots: list[str]  # every variant it has had; counts are indexed by these
     allocation: Allocation
@@ -89,9 +91,7 @@ class Experiment(Struct, frozen=True, dict=True):
         priors = self.definition.priors
         return np.array([each.alpha for each in priors]), np.array([each.beta for each in priors])
 
-    def posterior(
-        self, conversions: Numbers, users: Numbers
-    ) -> tuple[Floats, Floats]:
+    def posterior(self, conversions: Numbers, users: Numbers) -> tuple[Floats, Floats]:
         """Alpha and beta of the active variants, from counts by slot."""
         alpha, beta = self.prior
         return alpha + conversions[self.active], beta + (users - conversions)[self.active]

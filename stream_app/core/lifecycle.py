@@ -15,7 +15,9 @@ def begin(
     """A new experiment, or a phase of `previous` that starts from no data."""
     fresh = Experiment(
         id=id,
+        origin=previous.origin if previous else id,
         definition=definition,
+        defined_at=now,
         created_at=now,
         slots=definition.names,
         allocation=Allocation(epoch=1, weights=definition.shares, at=now),
@@ -66,10 +68,10 @@ def conflicts(experiment: Experiment, new: Definition) -> list[str]:
     return found
 
 
-def amend(experiment: Experiment, new: Definition) -> Experiment:
+def amend(experiment: Experiment, new: Definition, now: float) -> Experiment:
     """Edit a definition in a way that `conflicts` allows."""
     slots = list(dict.fromkeys([*experiment.slots, *new.names]))
-    return replace(experiment, definition=new, slots=slots)
+    return replace(experiment, definition=new, defined_at=now, slots=slots)
 
 
 def decide(experiment: Experiment, decision: Decision, now: float, fence: Fence) -> Experiment:

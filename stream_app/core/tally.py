@@ -37,7 +37,7 @@ class Tally:
     def of(cls, experiment: Experiment, stored: bytes | None = None) -> Self:
         columns = 1 + len(experiment.definition.metrics)
         size = 8 * (COUNTS + len(experiment.slots) * columns)
-        data = bytearray((stored or experiment.archive or b"").ljust(size, b"\0"))
+        data = bytearray((experiment.archive or stored or b"").ljust(size, b"\0"))
         return cls(np.frombuffer(data, "<i8"), columns)
 
     def __getitem__(self, index: int) -> int:

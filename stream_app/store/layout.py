@@ -45,4 +45,6 @@ class Head(Struct):
     swept_to: int = 0
     partitions: dict[str, Partition] = {}
     surveyed_at: float = 0.0
+    publisher: str = ""  # the worker that is sending the outbox
+    publishing_until: float = 0.0
     unmatched: dict[int, int] = {}  # by conversion key

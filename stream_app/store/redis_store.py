@@ -33,24 +33,25 @@ class RedisStore:
         self._head = self.prefix + "head"
         self._token = self.prefix + "turn"
         self._turn: Connection | None = None
-        self._seen_head = False
+        self._began_at: bytes | None = None
 
     def require_safe(self) -> None:
         with translated(self.url):
             require_safe(self.client)
 
     def head(self) -> bytes | None:
-        (head,) = self._call(("GET", self._head))
-        self._seen_head = head is not None
-        return head  # type: ignore[no-any-return]
+        head: bytes | None = self._read("GET", self._head)
+        return head
 
     def begin(self) -> bytes | None:
         # An empty Redis has no token to wait for.
-        started = self._seen_head or self.head() is not None
+        started = self._began_at or self.head()
         wait = [("BLPOP", self._token, PATIENCE_SECONDS)] if started else []
         with translated(self.url):
             self._turn = self.client.connection_pool.get_connection()
-        return self._call(*wait, ("WATCH", self._head), ("GET", self._head))[-1]  # type: ignore[no-any-return]
+        head: bytes | None = self._call(*wait, ("WATCH", self._head), ("GET", self._head))[-1]
+        self._began_at = head
+        return head
 
     def commit(self, head: bytes, changes: Changes) -> None:
         prefix = self.prefix
@@ -80,14 +81,25 @@ class RedisStore:
             self._release()
 
     def get(self, key: str, fields: Sequence[Field]) -> list[bytes | None]:
-        return self._call(("HMGET", self.prefix + key, *fields))[0] if fields else []
+        return self._read("HMGET", self.prefix + key, *fields) if fields else []
 
     def get_all(self, key: str) -> dict[str, bytes]:
-        (flat,) = self._call(("HGETALL", self.prefix + key))
+        flat = self._read("HGETALL", self.prefix + key)
         return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
     def get_log(self, key: str) -> bytes:
-        return self._call(("GET", self.prefix + key))[0] or b""
+        return self._read("GET", self.prefix + key) or b""
+
+    def _read(self, *command: Any) -> Any:
+        if self._turn is None:
+            return self._call(command)[0]
+        reply, head = self._call(command, ("GET", self._head))
+        if head != self._began_at:
+            # The commit would be refused anyway, and must not be worked out from mixed states.
+            self._call(("UNWATCH",))
+            self._release()
+            raise Conflict
+        return reply
 
     def _handover(self) -> list[_Command]:
         return [("DEL", self._token), ("RPUSH", self._token, 1)]

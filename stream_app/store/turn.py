@@ -140,6 +140,7 @@ class Writer:
     def __init__(self, state: State) -> None:
         self.state = state
         self.has_mail = False  # set when a commit adds to the outbox
+        self.guard: Callable[[Turn], None] = lambda turn: None  # may refuse a turn by raising
         self._tallies: dict[int, Tally] = {}
         self._stamp: str | None = None
 
@@ -153,6 +154,7 @@ class Writer:
                 if state.head.stamp != stamp:
                     self._tallies = {}
                 turn = Turn(state, self._tallies)
+                self.guard(turn)
                 result = work(turn)
                 turn.commit()
             except Conflict:

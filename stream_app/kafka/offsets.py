@@ -1,0 +1,118 @@
+"""Where partitions begin and end, and reading them to their end."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+
+from stream_app.errors import Unavailable
+from stream_app.kafka import clients
+from stream_app.settings import Settings
+
+Place = tuple[str, int]  # topic and partition number
+
+_TIMEOUT = 2.5
+_PATIENCE = 10.0
+
+
+class Offsets:
+    """Never fetches, so that its questions do not queue behind a long poll."""
+
+    def __init__(self, settings: Settings, group: str) -> None:
+        self._settings = settings
+        self._client = clients.consumer(settings, group_id=group)
+
+    def places(self, topic: str) -> list[Place]:
+        """None at all for a topic that does not exist."""
+        with self._asking():
+            found = self._client.list_topics(topic, timeout=_TIMEOUT).topics[topic]
+            if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(found.error)
+        return [(topic, number) for number in found.partitions]
+
+    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self._at(places, OFFSET_BEGINNING)
+
+    def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+        """Up to the first transaction still open."""
+        return self._at(places, OFFSET_END)
+
+    def committed(self, places: Iterable[Place]) -> dict[Place, int]:
+        """Negative where the group has committed nothing."""
+        asked = [TopicPartition(*place) for place in places]
+        with self._asking():
+            return _by_place(self._client.committed(asked, _PATIENCE) if asked else [])
+
+    def commit(self, offsets: dict[Place, int]) -> None:
+        with self._asking():
+            chosen = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+            self._client.commit(offsets=chosen, asynchronous=False)
+
+    def _at(self, places: Iterable[Place], which: int) -> dict[Place, int]:
+        asked = [TopicPartition(*place, which) for place in places]
+        with self._asking():
+            return _by_place(self._client.offsets_for_times(asked, _TIMEOUT) if asked else [])
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        self._client.poll(0)  # delivers librdkafka's log lines, which would otherwise pile up
+        try:
+            yield
+        except KafkaException as exception:
+            raise clients.failure(self._settings, exception.args[0]) from None
+
+
+class Reader:
+    """Follows some partitions, outside any group."""
+
+    def __init__(self, settings: Settings, starts: dict[Place, int]) -> None:
+        self._settings = settings
+        self._next = dict(starts)
+        self._consumer: Consumer = clients.consumer(settings, enable_partition_eof=True)
+        self._consumer.assign([TopicPartition(*place, at) for place, at in starts.items()])
+
+    def read(self, ends: dict[Place, int]) -> Iterator[Message]:
+        """What has arrived, waiting only for what lies before `ends`."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            behind = any(self._next[place] < end for place, end in ends.items())
+            message = self._consumer.poll(0.1 if behind else 0)
+            if message is None and not behind:
+                return
+            if message is None or ((error := message.error()) and not _is_end(error)):
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"Kafka at {self._settings.kafka} stopped sending records")
+                continue
+            place = (message.topic() or "", message.partition() or 0)
+            # The end-of-partition notice carries the offset past any transaction markers.
+            self._next[place] = (message.offset() or 0) + (error is None)
+            if error is None:
+                yield message
+                deadline = time.monotonic() + _PATIENCE
+
+    def passed(self, ends: dict[Place, int]) -> bool:
+        """Whether it has read past these ends, as it has when a topic was made anew."""
+        return any(self._next[place] > end for place, end in ends.items())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def _is_end(error: KafkaError) -> bool:
+    return error.code() == KafkaError._PARTITION_EOF
+
+
+def _by_place(found: list[TopicPartition]) -> dict[Place, int]:
+    for each in found:
+        if each.error:
+            raise KafkaException(each.error)
+    return {(each.topic, each.partition): each.offset for each in found}

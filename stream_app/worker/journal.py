@@ -1,0 +1,130 @@
+"""What has been published before, which is how Redis is rebuilt and no decision is made twice."""
+
+import logging
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from stream_app import control
+from stream_app.core import lifecycle
+from stream_app.core.experiment import Experiment
+from stream_app.kafka.offsets import Offsets, Place, Reader
+from stream_app.settings import Settings
+from stream_app.store import layout
+from stream_app.store.state import decode_experiment
+from stream_app.store.turn import WORKER, Turn
+
+_log = logging.getLogger(__name__)
+
+
+class Published(NamedTuple):
+    phase: int
+    decision: str
+
+
+class _Decided(msgspec.Struct):
+    experiment: str
+    phase: int
+
+
+class Journal:
+    """Follows the journal and decisions topics."""
+
+    def __init__(self, settings: Settings, offsets: Offsets) -> None:
+        self._settings = settings
+        self._offsets = offsets
+        self._reader: Reader | None = None
+        self._places: list[Place] = []
+        self._history: dict[str, bytes] = {}
+        self.experiments: dict[str, Experiment] = {}
+        self.decisions: dict[str, Published] = {}
+
+    def catch_up(self) -> None:
+        """Read all that was published before this call."""
+        topics = (self._settings.journal, self._settings.decisions_topic)
+        places = [place for topic in topics for place in self._offsets.places(topic)]
+        self.skim()
+        ends = self._offsets.ends(places)
+        if self._reader is None or places != self._places or self._reader.passed(ends):
+            if self._reader:
+                self._reader.close()
+            self._reader = Reader(self._settings, self._offsets.starts(places))
+            self._places = places
+        self.skim(ends)
+
+    def skim(self, ends: dict[Place, int] | None = None) -> None:
+        """Read what has already arrived."""
+        for message in self._reader.read(ends or {}) if self._reader else ():
+            key, value = message.key() or b"", message.value() or b""
+            with suppress(ValueError):  # records that some other program wrote
+                if message.topic() == self._settings.journal:
+                    self._note_change(key.decode(), value)
+                else:
+                    self._note_decision(value)
+
+    def restore(self, turn: Turn, now: float) -> list[Experiment]:
+        """Put back whatever Redis has lost. Returns the experiments whose counts it lost too."""
+        recount = []
+        for name, known in self.experiments.items():
+            if not _lost(known, turn):
+                continue
+            stored = turn.experiments.get(name)
+            _log.warning("restored an experiment from the journal", extra={"experiment": name})
+            self._put_back(turn, known)
+            if known.live and (stored is None or stored.id != known.id):
+                recount.append(known)
+            if stored and stored.state != "deleted" and stored.defined_at > known.defined_at:
+                # It was applied after Redis lost its data and before any worker noticed.
+                edit = [stored.definition]
+                restarted = control.needing_new_phase(turn.experiments, edit)
+                control.apply(turn, edit, WORKER, now, restarted)
+        return recount
+
+    def is_ahead(self, turn: Turn) -> bool:
+        """Whether Redis lacks something that it once published."""
+        return any(_lost(known, turn) for known in self.experiments.values())
+
+    def adopt_decisions(self, turn: Turn, now: float) -> None:
+        """A decision that is in Kafka stands, whatever Redis has come to hold."""
+        for name, (phase, decision) in self.decisions.items():
+            stored = turn.experiments.get(name)
+            if stored is None or stored.state == "deleted" or stored.decision == decision:
+                continue
+            if phase >= stored.phase:
+                partitions = turn.head.partitions.items()
+                read = {key: max(each.position, each.replay_until) for key, each in partitions}
+                adopted = lifecycle.adopt(replace(stored, phase=phase), decision, now, read)
+                turn.record(adopted, "decide", WORKER, now, "as already published")
+
+    def _put_back(self, turn: Turn, known: Experiment) -> None:
+        turn.restore(replace(known, unmatched_before=0))
+        fields = [f"{known.name}:{number}" for number in range(1, known.audits + 1)]
+        history = {field: self._history[field] for field in fields if field in self._history}
+        turn.changes.put[layout.HISTORY].update(history.items())
+        superseded = [f"experiment/{known.name}", *(f"history/{field}" for field in history)]
+        turn.changes.drop[layout.OUTBOX] += [f"{layout.JOURNAL}:{key}" for key in superseded]
+        if known.decision:  # the outbox leaves it out if it did reach its topic
+            turn.send(layout.DECISIONS, known.decision_id, known.decision.encode())
+
+    def _note_change(self, key: str, value: bytes) -> None:
+        kind, _, name = key.partition("/")
+        if kind == "history":
+            self._history[name] = value
+            return
+        new, old = decode_experiment(value), self.experiments.get(name)
+        # A worker that was frozen can deliver a version that has since been replaced.
+        if old is None or old.origin != new.origin or old.version < new.version:
+            self.experiments[name] = new
+
+    def _note_decision(self, value: bytes) -> None:
+        new = msgspec.json.decode(value, type=_Decided)
+        old = self.decisions.get(new.experiment)
+        if old is None or old.phase < new.phase:
+            self.decisions[new.experiment] = Published(new.phase, value.decode())
+
+
+def _lost(known: Experiment, turn: Turn) -> bool:
+    stored = turn.experiments.get(known.name)
+    return stored is None or stored.origin != known.origin or stored.version < known.version

@@ -1,0 +1,107 @@
+"""The worker process: start-up checks, the Faust agent, and a prompt exit."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
+
+from faust import StreamT
+
+from stream_app import logs
+from stream_app.core.definition import Definition
+from stream_app.core.times import Duration
+from stream_app.errors import InputError
+from stream_app.ingest.formats import parse_formats
+from stream_app.kafka.clients import check_reachable
+from stream_app.kafka.topics import ensure_topics
+from stream_app.settings import Settings
+from stream_app.store.redis_store import RedisStore
+from stream_app.store.state import State
+from stream_app.warmup import warm_up
+from stream_app.web.collector import ExperimentCollector
+from stream_app.web.metrics import WorkerMetrics
+from stream_app.web.monitor import start_monitor
+from stream_app.worker.faust_internals import RoundsApp
+from stream_app.worker.rounds import Round
+from stream_app.worker.service import Service
+
+# Dying at any point is safe. This is only the time allowed for leaving the group politely.
+_GRACE_SECONDS = 4
+
+_log = logging.getLogger(__name__)
+
+
+def run_worker(settings: Settings, definitions: list[Definition]) -> NoReturn:
+    try:
+        lateness = Duration.parse(settings.lateness)
+    except ValueError as error:
+        raise InputError(f"setting lateness (STREAM_APP_LATENESS): {error}") from None
+    formats = parse_formats(settings.formats, settings.input_topics)
+    signal.signal(signal.SIGTERM, lambda *_: _exit(0))
+    store = RedisStore(settings.redis, settings.namespace)
+    store.require_safe()
+    check_reachable(settings)
+    logs.configure(settings.log_level, settings.secrets())
+    ensure_topics(settings)
+
+    metrics = WorkerMetrics()
+    metrics.registry.register(ExperimentCollector(State(store)))
+    service = Service(settings, formats, lateness, metrics)
+    start_monitor(settings.http_address, metrics.registry, service.health)
+    warm_up()
+    service.start(definitions)
+    # A batch makes many short-lived objects and no cycles, so collecting during one is waste.
+    gc.freeze()
+    gc.set_threshold(1_000_000, 10, 10)
+    asyncio.run(_consume(settings, service))
+
+
+async def _consume(settings: Settings, service: Service) -> NoReturn:
+    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "engine")
+
+    async def handle(work: Round) -> None:
+        try:
+            await loop.run_in_executor(thread, service.handle, work.chunks)
+        except Exception:
+            # Faust would restart the agent, and the fault would repeat out of sight.
+            _log.exception("stopping on an unexpected error")
+            _exit(1)
+        service.note_progress({tuple(tp) for tp in app.consumer.assignment()}, bool(work.chunks))  # type: ignore[misc]
+        work.done.set()
+
+    app = RoundsApp(settings, lambda: service.bookmarks, handle)
+
+    @app.agent(app.rounds)
+    async def count_and_decide(rounds: StreamT[Round]) -> None:
+        async for work in rounds:
+            await handle(work)
+
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopping.set)
+
+    async def run() -> None:
+        await app.start()
+        _log.info("worker started", extra={"topics": settings.input_topics, "http": settings.http})
+        await app.wait_until_stopped()
+
+    running = asyncio.create_task(run())
+    await asyncio.wait(
+        [running, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED"
+    )
+    if not stopping.is_set():
+        _log.error("the consumer stopped: %r", running.exception() or app.crash_reason)
+        _exit(1)
+    threading.Timer(_GRACE_SECONDS, _exit, [0]).start()
+    await app.stop()
+    _exit(0)
+
+
+def _exit(status: int) -> NoReturn:
+    """Without waiting for threads, which may be blocked on a server that is away."""
+    logging.shutdown()
+    os._exit(status)

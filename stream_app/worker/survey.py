@@ -1,0 +1,120 @@
+"""Compares the input topics with what the store has read of them, so that no gap goes unsaid."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stream_app.core.events import INDEX_BITS
+from stream_app.core.experiment import Experiment
+from stream_app.core.partitions import Partition
+from stream_app.kafka.offsets import Offsets
+from stream_app.kafka.topics import Topics
+from stream_app.store.turn import WORKER, Turn
+
+# If no worker looked for this long, a deleted topic may have held records that nobody saw.
+_UNWATCHED_SECONDS = 10
+
+# By key, each partition as a store that had read none of it would have it.
+Extents = dict[str, Partition]
+
+
+class Findings(NamedTuple):
+    recreated: set[str]
+    lost: list[str]
+
+
+def look(topics: Topics, offsets: Offsets) -> Extents:
+    found = topics.describe()
+    places = [(topic, number) for topic, info in found.items() for number in range(info.partitions)]
+    starts, ends = offsets.starts(places), offsets.ends(places)
+    return {
+        f"{topic}:{number}:{found[topic].id}": Partition(
+            topic, number, starts[topic, number] << INDEX_BITS, ends[topic, number] << INDEX_BITS
+        )
+        for topic, number in places
+    }
+
+
+def survey(turn: Turn, extents: Extents, look_again: Callable[[], Extents], now: float) -> Findings:
+    """Bring the stored partitions up to date, and mark the experiments that miss events."""
+    stored, findings = turn.head.partitions, Findings(set(), [])
+    if any(key not in stored or _outside(stored[key], each) for key, each in extents.items()):
+        # Only a look taken during the turn is sure to be newer than the stored positions.
+        extents = look_again()
+        unwatched = now - turn.head.surveyed_at > _UNWATCHED_SECONDS
+        _restructure(turn, extents, unwatched, findings, now)
+    for key, extent in extents.items():
+        stored[key].end = max(stored[key].end, extent.end)
+    turn.head.surveyed_at = now
+    return findings
+
+
+def rewind(turn: Turn, recount: list[Experiment], committed: dict[str, int]) -> None:
+    """After Redis lost data: go back for restored experiments, and note what was read before."""
+    for key, partition in turn.head.partitions.items():
+        fences = (
+            fence.get(key, 0)
+            for experiment in turn.experiments.values()
+            for closure in experiment.closures
+            for fence in (closure.start, closure.end or {})
+        )
+        reached = max(partition.position, committed.get(key, 0), *fences)
+        partition.replay_until = min(partition.end, max(partition.replay_until, reached))
+        began = [each.began[key] for each in recount if key in each.began]
+        partition.position = min([partition.position, *began])
+
+
+def set_aside(turn: Turn, topics: Collection[str]) -> None:
+    """A topic that is no longer an input must not look like a backlog for ever."""
+    for partition in turn.head.partitions.values():
+        if partition.topic not in topics:
+            partition.end = partition.replay_until = partition.position
+
+
+def _outside(partition: Partition, extent: Partition) -> bool:
+    return not extent.position <= partition.position <= extent.end
+
+
+def _restructure(
+    turn: Turn, extents: Extents, unwatched: bool, findings: Findings, now: float
+) -> None:
+    stored = turn.head.partitions
+    topics = {each.topic for each in extents.values()}
+    new_topics = topics - {each.topic for each in stored.values()}
+    gaps: dict[str, tuple[float, str]] = {}  # key: the position before which events are gone, why
+    for key, old in list(stored.items()):
+        extent = extents.get(key)
+        if old.topic in topics and (extent is None or old.position > extent.end):
+            del stored[key]
+            findings.recreated.add(old.topic)
+            if unwatched or old.position < old.end or extent:
+                gaps[key] = (float("inf"), f"topic {old.topic} was recreated or cut short")
+    for key, extent in extents.items():
+        partition = stored.get(key)
+        if partition is None or partition.position < extent.position:
+            first = extent.position >> INDEX_BITS
+            why = f"partition {extent.number} of {extent.topic} now begins at offset {first}"
+            gaps.setdefault(key, (extent.position, why))
+            stored[key] = (
+                replace(partition, position=extent.position) if partition else replace(extent)
+            )
+
+    for experiment in list(turn.experiments.values()):
+        if not experiment.live:
+            continue
+        reasons = [
+            why for key, (until, why) in gaps.items() if experiment.began.get(key, until) < until
+        ]
+        reasons += [
+            f"topic {topic} was recreated"
+            for key in experiment.began.keys() - extents.keys()
+            if (topic := key.partition(":")[0]) in new_topics
+        ]
+        began = {key: stored[key].position for key in extents} | experiment.began
+        if reasons and not experiment.data_loss:
+            findings.lost.append(experiment.name)
+            marked = replace(experiment, began=began, data_loss=reasons[0])
+            turn.record(marked, "data_loss", WORKER, now, reasons[0])
+        elif began != experiment.began:
+            turn.save(replace(experiment, began=began))
