@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stream_app.emitter import Emitter as Emitter
     from stream_app.stats.summary import Evaluation as Evaluation
     from stream_app.stats.summary import VariantResult as VariantResult
     from stream_app.stats.summary import evaluate as evaluate
 
 # Each name is imported on first use, so that importing the package loads no dependency.
 _EXPORTS = {
+    "Emitter": "stream_app.emitter",
     "Evaluation": "stream_app.stats.summary",
     "VariantResult": "stream_app.stats.summary",
     "evaluate": "stream_app.stats.summary",

@@ -71,7 +71,7 @@ def variants_table(variants: Sequence[VariantResult], *, weights: bool = False) 
     return table([*headings, *(["weight"] if weights else [])], rows)
 
 
-def status_view(status: "Status") -> RenderableType:
+def status_view(status: "Status", *, live: bool = True) -> RenderableType:
     """One experiment in full, with why it has no decision and what was not counted."""
     bandit = status.allocation == "thompson"
     title = f"{status.experiment} ({status.state}, phase {status.phase}, metric {status.metric})"
@@ -79,7 +79,7 @@ def status_view(status: "Status") -> RenderableType:
         plain(title, "bold"),
         variants_table(status.variants, weights=bandit),
     ]
-    parts += map(plain, _notes(status))
+    parts += map(plain, _notes(status, live))
     for metric in status.other_metrics:
         kind = "guardrail" if metric.guardrail else "secondary"
         parts += ["", plain(f"{kind} metric {metric.metric}"), variants_table(metric.variants)]
@@ -97,7 +97,7 @@ def statuses_view(statuses: Iterable["Status"]) -> RenderableType:
     return Group(*parts[:-1]) if parts else "There are no experiments. Add some with `apply`."
 
 
-def _notes(status: "Status") -> Iterable[str]:
+def _notes(status: "Status", live: bool) -> Iterable[str]:
     from stream_app.core.stopping import WAITING_FOR
 
     if status.decision:
@@ -110,7 +110,7 @@ def _notes(status: "Status") -> Iterable[str]:
         yield f"Waiting for {name}: {WAITING_FOR[name]}."
     if status.data_loss:
         yield f"Data was lost: {status.data_loss}."
-    if status.event_time is None:
+    if live and status.event_time is None:
         yield "No exposure has been counted: see that a worker runs, and `dead-letters list`."
     if status.ranking:
         yield f"Ranking: {', '.join(status.ranking)}."

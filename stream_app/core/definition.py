@@ -24,6 +24,11 @@ Goal = Literal["maximize", "minimize"]
 Rule = Literal["expected_loss", "value_remaining", "significance", "never"]
 
 
+def _lasting(seconds: int) -> Duration:
+    # msgspec cannot generate a schema for a plain default of a custom type.
+    return field(default_factory=lambda: Duration(seconds))
+
+
 class Prior(Struct, forbid_unknown_fields=True):
     """Beta(alpha, beta) before any data."""
 
@@ -60,7 +65,7 @@ class Stop(Struct, forbid_unknown_fields=True):
 class Bandit(Struct, forbid_unknown_fields=True):
     """How Thompson weights are refreshed."""
 
-    period: Duration = Duration(HOUR)
+    period: Duration = _lasting(HOUR)
     floor: Share = 0.01
     half_life: Duration | None = None
     top: Annotated[int, Meta(ge=1, le=MAX_VARIANTS)] | None = None
@@ -75,7 +80,7 @@ class Holds(Struct, forbid_unknown_fields=True):
 
     sample_ratio: bool = True
     multi_variant: Share = 0.01
-    partition_skew: Duration | None = Duration(HOUR)
+    partition_skew: Duration | None = _lasting(HOUR)
     correction: bool = True
 
 
@@ -95,7 +100,7 @@ class Definition(Struct, forbid_unknown_fields=True, dict=True):
     weights: dict[Text, Positive] | None = None
     metric: Text = "conversion"
     goal: Goal = "maximize"
-    window: Duration = Duration(7 * DAY)
+    window: Duration = _lasting(7 * DAY)
     prior: dict[Text, Positive | Prior] | list[Prior] = {}
     allocation: Literal["fixed", "thompson"] = "fixed"
     bandit: Bandit = field(default_factory=Bandit)

@@ -126,7 +126,10 @@ class Router:
 
 
 def attributes_read(experiments: Iterable[Experiment]) -> frozenset[str]:
-    definitions = [each.definition for each in experiments if each.live]
+    return attributes_of(each.definition for each in experiments if each.live)
+
+
+def attributes_of(definitions: Iterable[Definition]) -> frozenset[str]:
     return frozenset(name for each in definitions for name in (*each.segments, *each.exclude))
 
 

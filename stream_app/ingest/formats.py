@@ -178,5 +178,13 @@ def parse_formats(
     return {topic: chosen.get(topic) or chosen.get("", NATIVE) for topic in topics}
 
 
+def native_topic(setting: str | None, topics: Iterable[str]) -> str:
+    """The first of the topics from which a worker reads native events."""
+    for topic, format in parse_formats(setting, topics).items():
+        if format in (NATIVE, PRESETS["cloudevents"]):
+            return topic
+    raise _invalid("no input topic is in the native format; add one to the setting topics")
+
+
 def _invalid(problem: str) -> InputError:
     return InputError(f"setting formats (STREAM_APP_FORMATS): {problem}")

@@ -8,8 +8,9 @@ from msgspec import Raw, json
 from stream_app.core.definition import MAX_TEXT, as_list
 from stream_app.core.events import MAX_EVENTS_PER_RECORD, Attributes, Label, Labels
 from stream_app.ingest.formats import ANY, Format, Keys, Several, paths
+from stream_app.ingest.native import MAX_ID_LENGTH
 from stream_app.ingest.records import MAX_RECORD_BYTES, UNREADABLE
-from stream_app.ingest.values import MAX_ID_LENGTH, text
+from stream_app.ingest.values import text
 
 DEFAULT_METRIC = "conversion"
 

@@ -11,9 +11,10 @@ from stream_app.core.events import MAX_EVENTS_PER_RECORD
 from stream_app.ingest.columns import NULL, Shape
 from stream_app.ingest.formats import Format, Keys, paths
 from stream_app.ingest.meaning import Fault, Meanings
+from stream_app.ingest.native import MAX_ID_LENGTH
 from stream_app.ingest.records import MAX_RECORD_BYTES, UNREADABLE, split
 from stream_app.ingest.timestamps import MISSING, parse_times
-from stream_app.ingest.values import MAX_ID_LENGTH, user_ids
+from stream_app.ingest.values import user_ids
 
 Integers = NDArray[np.int64]
 

@@ -8,8 +8,6 @@ from msgspec import Raw, json
 
 from stream_app.ingest.records import UNREADABLE
 
-MAX_ID_LENGTH = 512
-
 # A float holds whole numbers exactly up to here. Past it, distinct ids may have been merged.
 _EXACT = 2**53
 _UNREADABLE_VALUE = object()

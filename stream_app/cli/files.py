@@ -1,0 +1,213 @@
+"""Commands that read files of events, and the one that describes their JSON."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from stream_app.cli.common import (
+    AsJson,
+    DefinitionsFile,
+    print_json,
+    read_definitions,
+    with_settings,
+)
+from stream_app.errors import InputError
+from stream_app.settings import Settings
+
+if TYPE_CHECKING:
+    from stream_app.offline.findings import Findings
+    from stream_app.offline.layout import ReadOptions
+    from stream_app.offline.reading import Progress
+    from stream_app.offline.replay import Replay
+
+commands = typer.Typer()
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="JSON Lines, CSV, TSV or Parquet, compressed or not; - is standard input.",
+    ),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map",
+        metavar="FIELD=COLUMN",
+        help="Where to find user_id, variant, converted, timestamp, type, experiment or metric.",
+    ),
+]
+FormatName = Annotated[
+    str,
+    typer.Option(
+        "--format",
+        metavar="NAME|FILE",
+        help="native, segment, rudderstack, posthog, amplitude, growthbook, cloudevents,"
+        " or a mapping file.",
+    ),
+]
+DateOrder = Annotated[
+    Literal["mdy", "dmy"] | None,
+    typer.Option("--dates", case_sensitive=False, help="How to read a date such as 1/2/2027."),
+]
+KeepOrder = Annotated[
+    bool, typer.Option("--keep-order", help="Take events in the files' order, not by time.")
+]
+Name = Annotated[str | None, typer.Option("--name", help="The experiment of rows that name none.")]
+Metric = Annotated[
+    str | None, typer.Option("--metric", help="Without --experiments, the metric that decides.")
+]
+
+_CAUSES_SHOWN = 20
+
+
+@commands.command()
+def replay(
+    files: Files,
+    experiments: DefinitionsFile = None,
+    columns: Columns = None,
+    format: FormatName = "native",
+    name: Name = None,
+    metric: Metric = None,
+    dates: DateOrder = None,
+    keep_order: KeepOrder = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the engine over files: when each experiment would have stopped, and its totals."""
+    from stream_app.offline.replay import replay
+
+    options = read_options(columns, format, name, dates, keep_order)
+    definitions = read_definitions(experiments) if experiments else []
+    with progress_bar() as progress:
+        result = replay(files, definitions, options, metric=metric, progress=progress)
+    (_print_objects if as_json else _print_tables)(result)
+    print_findings(result.findings)
+
+
+@commands.command()
+@with_settings
+def send(
+    settings: Settings,
+    files: Files,
+    experiments: DefinitionsFile = None,
+    columns: Columns = None,
+    format: FormatName = "native",
+    name: Name = None,
+    dates: DateOrder = None,
+    keep_order: KeepOrder = False,
+    topic: Annotated[
+        str | None, typer.Option(help="Otherwise the first input topic in the native format.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send the events in files to Kafka. Sending them again changes no count."""
+    from stream_app.ingest.formats import native_topic
+    from stream_app.offline.send import send
+
+    options = read_options(columns, format, name, dates, keep_order)
+    definitions = read_definitions(experiments) if experiments else []
+    topic = topic or native_topic(settings.formats, settings.input_topics)
+    with progress_bar() as progress:
+        events, findings = send(settings, topic, files, definitions, options, progress)
+    if as_json:
+        print_json({"topic": topic, "sent": events} | _summary(findings))
+    else:
+        print(f"Sent {events:,} events to {topic}.")
+    print_findings(findings)
+
+
+@commands.command()
+def schema(name: Literal["event", "definitions", "decision", "mapping"]) -> None:
+    """Print a JSON Schema."""
+    from stream_app.schemas import schema_text
+
+    print(schema_text(name), end="")
+
+
+def read_options(
+    columns: list[str] | None,
+    format: str,
+    name: str | None,
+    dates: Literal["mdy", "dmy"] | None,
+    keep_order: bool,
+) -> "ReadOptions":
+    from stream_app.core.definition import MAX_TEXT
+    from stream_app.ingest.formats import load_format
+    from stream_app.offline.layout import ReadOptions, parse_map
+
+    if name is not None and not (0 < len(name) <= MAX_TEXT and name.isprintable()):
+        raise InputError(f"--name needs 1 to {MAX_TEXT} printable characters")
+    return ReadOptions(load_format(format), parse_map(columns or ()), dates, keep_order, name)
+
+
+@contextmanager
+def progress_bar() -> "Iterator[Progress]":
+    """Drawn on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda stage, share: None
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        stages: dict[str, TaskID] = {}
+
+        def update(stage: str, share: float) -> None:
+            if stage not in stages:
+                stages[stage] = bar.add_task(stage, total=1)
+            bar.update(stages[stage], completed=share)
+
+        yield update
+
+
+def print_findings(findings: "Findings") -> None:
+    from stream_app.cli.tables import plain
+
+    rejected = findings.rejected
+    lines = [f"Note: {note}." for note in findings.notes]
+    if findings.ignored:
+        lines.append(f"Note: {findings.ignored:,} unrelated events were ignored.")
+    lines += [f"Warning: {each}." for each in rejected[:_CAUSES_SHOWN]]
+    if more := sum(each.count for each in rejected[_CAUSES_SHOWN:]):
+        lines.append(f"Warning: {more:,} more were rejected; --json lists every cause.")
+    for line in lines:
+        print(plain(line), file=sys.stderr)
+
+
+def _summary(findings: "Findings") -> dict[str, object]:
+    return {
+        "rejected": sum(each.count for each in findings.rejected),
+        "rejections": findings.rejected,
+        "ignored": findings.ignored,
+        "notes": findings.notes,
+    }
+
+
+def _print_objects(result: "Replay") -> None:
+    from msgspec.structs import asdict
+
+    summary = {"durations_checked": result.timed} | _summary(result.findings)
+    for status in result.statuses:
+        line = result.stopped_at.get(status.experiment)
+        print_json(asdict(status) | {"stopped_at": line and line._asdict()} | summary)
+
+
+def _print_tables(result: "Replay") -> None:
+    from stream_app.cli import tables
+
+    for index, status in enumerate(result.statuses):
+        if index:
+            print()
+        tables.show(tables.status_view(status, live=False))
+        if status.decision:
+            when = f" on {status.decision.event_time}" if status.decision.event_time else ""
+            line = result.stopped_at.get(status.experiment)
+            where = f" at line {line.line} of {line.file}" if line else ""
+            print()
+            tables.show(tables.plain(f"It would have stopped{when}{where}, with these counts:"))
+            tables.show(tables.variants_table(status.decision.variants))

@@ -1,0 +1,35 @@
+"""The native events as types, for writing them and for their schema."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stream_app.core.definition import Text
+
+MAX_ID_LENGTH = 512
+
+UserId = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
+Name = Text | int
+Time = Annotated[
+    str | float,
+    Meta(description="ISO 8601, in UTC unless it has a zone, or Unix time in s, ms, µs or ns."),
+]
+
+
+class Exposure(Struct, tag="exposure", omit_defaults=True):
+    """A user saw a variant."""
+
+    experiment: Name
+    variant: Name
+    user_id: UserId
+    timestamp: Time | None = None
+    attributes: dict[str, Any] | None = None
+
+
+class Conversion(Struct, tag="conversion", omit_defaults=True):
+    """A user did what a metric measures. With no experiment, it credits all on that metric."""
+
+    user_id: UserId
+    metric: Name = "conversion"
+    experiment: Name | None = None
+    timestamp: Time | None = None

@@ -1,0 +1,149 @@
+"""The engine over files, with no server."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from stream_app import control
+from stream_app.core.batch import Batch, Stretch
+from stream_app.core.definition import Definition
+from stream_app.core.events import EVENT, INDEX_BITS, Labels, Records
+from stream_app.core.partitions import Partition
+from stream_app.core.routing import IGNORED, attributes_of
+from stream_app.core.status import Status
+from stream_app.engine import Engine
+from stream_app.errors import InputError
+from stream_app.offline.findings import Findings, Line
+from stream_app.offline.inference import adapted, infer_definitions
+from stream_app.offline.layout import ReadOptions
+from stream_app.offline.reading import Progress, Reader
+from stream_app.offline.timeline import Timeline
+from stream_app.store.memory import MemoryStore
+from stream_app.store.state import State
+
+DEFAULT_NAME = "experiment"
+
+_BATCH_SIZE = 200_000
+_OBSERVATIONS = 200
+_PARTITION = "files"
+_FIELDS = [("user", "<u8"), ("label", "<i4"), ("check", "<u2")]
+
+
+class Replay(NamedTuple):
+    state: State  # in memory, as the engine left it
+    statuses: list[Status]
+    stopped_at: dict[str, Line]  # by experiment, the row that decided it
+    findings: Findings
+    events: int
+    timed: bool  # otherwise the times in `state` are made up
+
+
+def replay(
+    files: Sequence[str | Path],
+    definitions: Sequence[Definition] = (),
+    options: ReadOptions | None = None,
+    *,
+    metric: str | None = None,
+    progress: Progress = lambda stage, share: None,
+    observe: Callable[[State], None] | None = None,
+) -> Replay:
+    """Count the files' events and read on past any decision.
+
+    Without `definitions` they come from the data, and `metric` chooses among several.
+    `observe` is called at about 200 evenly spaced moments.
+    """
+    options = options or ReadOptions()
+    if definitions and metric:
+        raise InputError("--metric is for use without --experiments, which names the metric")
+    attributes = attributes_of(definitions)
+    reader = Reader(options, definitions, attributes, DEFAULT_NAME)
+    findings, state = reader.findings, State(MemoryStore())
+    player = _Player(state, reader.labels, attributes, findings)
+    with ExitStack() as stack:
+        timeline = Timeline(_FIELDS, stack, sort=not options.keep_order)
+        seen: dict[bool, set[int]] = {False: set(), True: set()}
+        for chunk in reader.chunks(files, progress):
+            users = player.reading.hasher(chunk.user)
+            timeline.add(chunk, user=users["user"], check=users["check"], label=chunk.label)
+            for timed, codes in seen.items():
+                codes.update(np.unique(chunk.label[(chunk.time >= 0) == timed]).tolist())
+        timeline.finish(findings)
+        if not timeline.timed:
+            findings.notes.append(
+                "there are no times: the order of the rows is used, and durations and windows"
+                " were not checked"
+            )
+        labels = [reader.labels.all[code] for code in seen[timeline.timed]]
+        definitions = definitions or infer_definitions(labels, metric, findings.notes)
+        player.begin([adapted(each, timeline.timed) for each in definitions])
+        size = min(_BATCH_SIZE, 1 + len(timeline) // _OBSERVATIONS) if observe else _BATCH_SIZE
+        for events in timeline.batches(size):
+            player.play(events)
+            progress("Counting", player.played / len(timeline))
+            if observe:
+                observe(state)
+    statuses = state.statuses(player.now)
+    if not timeline.timed:
+        statuses = list(map(_without_times, statuses))
+    return Replay(state, statuses, player.stopped_at, findings, player.played, timeline.timed)
+
+
+class _Player:
+    """Feeds the engine as one partition would, with an event to a record."""
+
+    def __init__(
+        self, state: State, labels: Labels, attributes: frozenset[str], findings: Findings
+    ) -> None:
+        self.now = time.time()
+        self.played = 0
+        self.stopped_at: dict[str, Line] = {}
+        self._engine = Engine(state, read_on=True)
+        self._findings = findings
+        partitions = {_PARTITION: Partition(_PARTITION, 0, 0, 0)}
+        # The first commit also settles the key with which users are hashed.
+        self._engine.writer.transact(lambda turn: turn.head.partitions.update(partitions))
+        self.reading = self._engine.reading()._replace(labels=labels, attributes=attributes)
+
+    def begin(self, definitions: list[Definition]) -> None:
+        self._engine.writer.transact(
+            lambda turn: control.apply(turn, definitions, "replay", self.now)
+        )
+
+    def play(self, spooled: Records) -> None:
+        first, self.played = self.played, self.played + len(spooled)
+        events = np.zeros(len(spooled), EVENT)
+        for name in ("user", "check", "time", "label"):
+            events[name] = spooled[name]
+        events["position"] = np.arange(first, self.played) << INDEX_BITS
+        end = self.played << INDEX_BITS
+        stretch = Stretch(_PARTITION, first << INDEX_BITS, end, end, None)
+        processed = self._engine.process(Batch(events, self.reading, [stretch]), self.now)
+        self._findings.ignored += int(processed.outcomes[:, IGNORED].sum())
+        places = spooled["place"]
+        for decision in processed.decisions:
+            if decision.position:
+                place = int(places[decision.position.offset - first])
+                self.stopped_at[decision.experiment] = self._findings.locate(place)
+        self._reject(processed.unknown, processed.reasons, places, first)
+
+    def _reject(self, events: Records, reasons: list[str], places: Records, first: int) -> None:
+        rows = (events["position"] >> INDEX_BITS) - first
+        # The two events of a table's row are neighbours, and the row is rejected once.
+        single = np.diff(places[rows], append=-1) != 0
+        for code, example in zip(*np.unique(events["label"], return_index=True), strict=True):
+            label, reason = self.reading.labels.all[code], reasons[example]
+            detail = f"{label.experiment!r} has no variant {label.name!r}"
+            if reason == "unknown_experiment":
+                detail = f"no experiment {label.experiment!r} is defined"
+            own = rows[single & (events["label"] == code)]
+            self._findings.reject(places[own].tolist(), reason, detail)
+
+
+def _without_times(status: Status) -> Status:
+    decision = status.decision and replace(status.decision, event_time=None)
+    return replace(status, started_at=None, event_time=None, decision=decision)

@@ -1,0 +1,79 @@
+"""The order and the times in which events from files are played, by replay and send alike."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from stream_app.core.events import Records
+from stream_app.errors import InputError
+from stream_app.ingest.meaning import EXPLANATIONS, Fault
+from stream_app.ingest.timestamps import MISSING
+from stream_app.offline.findings import Findings
+from stream_app.offline.reading import Chunk
+from stream_app.offline.spool import RUN_ROWS, Spool
+
+# Events with no time get one a microsecond apart, so that a user's first exposure in the file is
+# the earliest. A conversion must not fall before its exposure: that of a table's row is moved up
+# to the next event, and that of a log to the end.
+_NEXT, _END = 1, np.iinfo(np.int64).max // 2
+
+
+class Timeline:
+    """Holds events on disk. Each has a `time`, a `place` and the caller's own `fields`."""
+
+    def __init__(self, fields: list[tuple[str, str]], stack: ExitStack, *, sort: bool) -> None:
+        self._dtype = np.dtype([("time", "<i8"), ("place", "<i8"), *fields])
+        self._timed = stack.enter_context(Spool(self._dtype, sort=sort))
+        self._untimed = stack.enter_context(Spool(self._dtype, sort=False))
+
+    @property
+    def timed(self) -> bool:
+        """Whether the files give times. If any row has one, those without are rejected."""
+        return self._timed.rows > 0
+
+    def __len__(self) -> int:
+        return self._timed.rows or self._untimed.rows
+
+    def add(self, chunk: Chunk, **fields: object) -> None:
+        events = np.empty(len(chunk.label), self._dtype)
+        for name, values in {"time": chunk.time, "place": chunk.place, **fields}.items():
+            events[name] = values
+        missing = chunk.time == MISSING
+        if missing.any():
+            untimed = events.compress(missing)
+            codes, inverse = np.unique(chunk.label[missing], return_inverse=True)
+            converts = np.array([chunk.labels.all[code].type == "conversion" for code in codes])
+            untimed["time"] = converts[inverse] * (_NEXT if chunk.paired else _END)
+            self._untimed.add(untimed)
+            events = events.compress(~missing)
+        self._timed.add(events)
+
+    def finish(self, findings: Findings) -> None:
+        """Call after the last `add`."""
+        if self.timed:
+            for events in self._untimed.batches(RUN_ROWS):
+                # A table's row may have made two events, of which the exposure stands for it.
+                places = events["place"][events["time"] != _NEXT]
+                findings.reject(places.tolist(), *EXPLANATIONS[Fault.NO_TIME])
+        if not len(self):
+            causes = [str(each) for each in findings.rejected[:3]]
+            ignored = (
+                f"{findings.ignored:,} messages were of other kinds" if findings.ignored else ""
+            )
+            raise InputError("; ".join(filter(None, ["no events were found", *causes, ignored])))
+
+    def batches(self, size: int) -> Iterator[Records]:
+        if self.timed:
+            yield from self._timed.batches(size)
+            return
+        count, done = len(self), 0
+        start = time.time_ns() // 1000 - count
+        for stored in self._untimed.batches(size):
+            events = stored.copy()
+            events["time"] = start + np.minimum(
+                stored["time"] + done + np.arange(len(stored)), count
+            )
+            done += len(events)
+            yield events

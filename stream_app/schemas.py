@@ -1,0 +1,30 @@
+"""JSON Schemas, generated from the types."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from stream_app.core.decision import Decision
+from stream_app.core.definition_file import DefinitionFile
+from stream_app.core.times import Duration, Instant, encode_time
+from stream_app.ingest.formats import MappingFile
+from stream_app.ingest.native import Conversion, Exposure
+
+TYPES: dict[str, Any] = {
+    "event": Exposure | Conversion,
+    "definitions": DefinitionFile,
+    "decision": Decision,
+    "mapping": MappingFile,
+}
+
+_TIMES: dict[type, dict[str, Any]] = {
+    Duration: {"anyOf": [{"type": "string"}, {"const": 0}], "examples": ["90s", "12h", "7d"]},
+    Instant: {"type": "string", "examples": ["2027-01-02T10:00:00Z"]},
+}
+
+
+def schema_text(name: str) -> str:
+    schema = msgspec.json.schema(TYPES[name], schema_hook=_TIMES.__getitem__)
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | schema, indent=2, default=encode_time) + "\n"
