@@ -8,8 +8,9 @@ import msgspec
 from stream_app.core.events import Attributes
 from stream_app.ingest.columns import NULL, Shape
 from stream_app.ingest.meaning import EXPLANATIONS, Fault, attribute_places, attribute_values
+from stream_app.ingest.native import MAX_ID_LENGTH
 from stream_app.ingest.records import UNREADABLE
-from stream_app.ingest.values import MAX_ID_LENGTH, text, user_ids
+from stream_app.ingest.values import text, user_ids
 
 _HOLDER = "context"
 _USER = (_HOLDER, "targetingKey")
