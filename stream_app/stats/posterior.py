@@ -79,9 +79,10 @@ def lifts(alpha: ArrayLike, beta: ArrayLike, mass: float = 0.95) -> list[Lift]:
     """Each variant's lift over variant 0, with an equal-tailed interval. Entry 0 is all None."""
     _check_probability("mass", mass)
     a, b = _parameters(alpha, beta)
+    log_bounds = _log_lifts(a, b, (1.0 - mass) / 2).tolist()
     control, *rates = (a / (a + b)).tolist()
     results = [Lift(None, None)]
-    for rate, (low, high) in zip(rates, _log_lifts(a, b, (1.0 - mass) / 2).tolist(), strict=True):
+    for rate, (low, high) in zip(rates, log_bounds, strict=True):
         value = (rate - control) / control if rate < control * 1e300 else None
         interval = (math.expm1(low), math.expm1(high)) if high < _LARGEST_LOG_RATIO else None
         results.append(Lift(value, interval))
@@ -118,7 +119,7 @@ def mean_gap(a: float, b: float, other_a: float, other_b: float) -> float:
 def highest_mean(alpha: Floats, beta: Floats) -> int:
     leader = 0
     for i in range(1, len(alpha)):
-        if alpha[i] * beta[leader] > alpha[leader] * beta[i]:
+        if alpha[i] / beta[i] > alpha[leader] / beta[leader]:
             leader = i
     return leader
 

@@ -83,7 +83,7 @@ def ratio_cdf(upper: list[Curve], lower: list[Curve], log_ratio: float) -> tuple
     The integral runs over the upper rate x. The lower one is looked up at x / ratio, which never
     reaches 1, where its CDF may have a cusp.
     """
-    bend = -math.log(-math.expm1(-max(log_ratio, 1e-300)))
+    bend = -math.log(-math.expm1(-log_ratio)) if log_ratio > 0.0 else math.inf
     partitions = [curve.edges for curve in upper]
     low, high, floor = -math.inf, -math.inf, math.inf
     for edges in partitions:

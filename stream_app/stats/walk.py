@@ -27,14 +27,15 @@ _STATE_ROWS = 5
 _X, _RECIPROCAL, _WEIGHT, _DENSITY = 0, 2, 4, 5
 
 # How far a posterior may go before the nodes are laid again.
-_MOST_GROWTH = 2.0
+_MOST_GROWTH = 1.8
 _MOST_SHRINKAGE = 0.87
 _MOST_DEVIATIONS = 1.5
 _MOST_STEPS = 50_000.0
+_LEAST_TO_STEP = 1e-9  # a smaller parameter loses its digits when 1 is added and taken away
 
 # The nodes reach further and lie closer than a fresh evaluation needs, to leave that room.
 _DEPTH = 64.0
-_STRETCH = 1.0
+_STRETCH = 1.1
 
 # Rates within e⁻⁵⁰ of 0 or 1 add nothing to a loss.
 _LARGEST_LOGIT = 50.0
@@ -112,8 +113,8 @@ def _loss(grid: Floats, count: int, i: int) -> float:
 
 
 @vector_jit
-def _shift(state: Floats, grid: Floats, i: int, side: int, change: int) -> None:
-    """Change alpha (side 0) or beta (side 1) of variant i by 1, in the direction of `change`."""
+def _shift(state: Floats, grid: Floats, i: int, side: int, change: float) -> None:
+    """Change alpha (side 0) or beta (side 1) of variant i by ±1."""
     count = state.shape[1]
     own, total = state[side, i], state[_ALPHA, i] + state[_BETA, i]
     sign = 1.0 if side == _BETA else -1.0
@@ -130,7 +131,7 @@ def _shift(state: Floats, grid: Floats, i: int, side: int, change: int) -> None:
             height = grid[density, node] * grid[_RECIPROCAL + side, node]
             grid[cdf, node] += gain * height
             grid[density, node] = height * scale
-    state[side, i] = own + (1.0 if change > 0 else -1.0)
+    state[side, i] = own + change
     state[_STEPS_LEFT, i] -= 1.0
 
 
@@ -138,13 +139,17 @@ def _shift(state: Floats, grid: Floats, i: int, side: int, change: int) -> None:
 def _fits(state: Floats, i: int, a: float, b: float) -> bool:
     """Whether the nodes still serve if variant i becomes Beta(a, b)."""
     laid_a, laid_b = state[_LAID_ALPHA, i], state[_LAID_BETA, i]
+    # Where nearly everyone converts, a small beta goes up and down by 1 for each user, so one step
+    # either way must fit. Not so next to an empty variant, where a + b − 1 loses its digits.
+    steppable = min(a, b, laid_a, laid_b) > _LEAST_TO_STEP and min(a + b, laid_a + laid_b) > 1.0
+    slack = 1.0 if steppable else 0.0
     # The change in the log odds against its standard deviation, both times a·b and squared.
     moved = a * laid_b - b * laid_a
     return bool(
         state[_STEPS_LEFT, i] > 0.0
-        and _MOST_SHRINKAGE * laid_a <= a <= _MOST_GROWTH * laid_a
-        and _MOST_SHRINKAGE * laid_b <= b <= _MOST_GROWTH * laid_b
-        and moved * moved <= _MOST_DEVIATIONS**2 * a * b * (laid_a + laid_b)
+        and _MOST_SHRINKAGE * laid_a - slack <= a <= _MOST_GROWTH * laid_a + slack
+        and _MOST_SHRINKAGE * laid_b - slack <= b <= _MOST_GROWTH * laid_b + slack
+        and moved * moved <= _MOST_DEVIATIONS**2 * (a + slack) * (b + slack) * (laid_a + laid_b)
     )
 
 
@@ -191,9 +196,9 @@ def _move_to(state: Floats, grid: Floats, i: int, a: float, b: float) -> bool:
     )
     if reachable and (steps_a != 0.0 or steps_b != 0.0):
         for side in range(2):
-            steps = int(steps_b if side == _BETA else steps_a)
-            for _ in range(abs(steps)):
-                _shift(state, grid, i, side, steps)
+            steps = steps_b if side == _BETA else steps_a
+            for _ in range(int(abs(steps))):
+                _shift(state, grid, i, side, math.copysign(1.0, steps))
         _update_products(grid, state.shape[1], i)
     state[_ALPHA, i], state[_BETA, i] = a, b
     return bool(reachable)
@@ -209,7 +214,15 @@ def _take(state: Floats, grid: Floats, i: int, move: int, minimize: bool) -> boo
     a, b = state[_ALPHA, i] + hits, state[_BETA, i] + misses
     # A prior below 1e-16 is lost in the sum 1 + prior, and comes back as zero.
     a, b = a if a != 0.0 else SMALLEST_PARAMETER, b if b != 0.0 else SMALLEST_PARAMETER
-    return _move_to(state, grid, i, a, b)
+    fits = _fits(state, i, a, b)
+    if fits:
+        if hits != 0.0:
+            _shift(state, grid, i, _ALPHA, hits)
+        if misses != 0.0:
+            _shift(state, grid, i, _BETA, misses)
+        _update_products(grid, state.shape[1], i)
+    state[_ALPHA, i], state[_BETA, i] = a, b
+    return fits
 
 
 @jit
@@ -237,25 +250,26 @@ def _run(
     ready = True
     for i in range(count):
         ready &= _move_to(state, grid, i, alpha[i], beta[i])
+    alphas, betas = state[_ALPHA], state[_BETA]
     # The grid covers the loss of the anchor, who led when it was laid.
-    anchor = highest_mean(state[_LAID_ALPHA], state[_LAID_BETA])
-    leader = highest_mean(alpha, beta)
+    anchor = highest_mean(state[_LAID_ALPHA], state[_LAID_BETA]) if ready else 0
+    leader = highest_mean(alphas, betas)
 
     for step in range(len(move)):
         if move[step] != 0:
             i = int(variant[step])
             ready &= _take(state, grid, i, int(move[step]), minimize)
             if i == leader:
-                leader = highest_mean(state[_ALPHA], state[_BETA])
-            elif state[_ALPHA, i] * state[_BETA, leader] > state[_ALPHA, leader] * state[_BETA, i]:
+                leader = highest_mean(alphas, betas)
+            elif alphas[i] / betas[i] > alphas[leader] / betas[leader]:
                 leader = i
         if not ready:
             grid, ready = _lay(state), True
-            anchor = highest_mean(state[_ALPHA], state[_BETA])
-        a, b = state[_ALPHA, leader], state[_BETA, leader]
+            anchor = highest_mean(alphas, betas)
+        a, b = alphas[leader], betas[leader]
         loss = _loss(grid, count, anchor)
         if leader != anchor:
-            loss -= mean_gap(a, b, state[_ALPHA, anchor], state[_BETA, anchor])
+            loss -= mean_gap(a, b, alphas[anchor], betas[anchor])
         least_loss[step] = max(loss, 0.0)
         leader_rate[step] = (b if minimize else a) / (a + b)
     return grid
