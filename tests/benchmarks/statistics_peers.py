@@ -103,7 +103,7 @@ def peers_python():
 def measure_walk(data):
     """Seconds per event over a whole experiment, from its first event, and the loss halfway.
 
-    Halfway, the counts are `data`. cprior's time grows with the counts, so that is its mean too.
+    Halfway, the counts are `data`, where the peers are timed.
     """
     from stream_app.stats.walk import Walk
 
