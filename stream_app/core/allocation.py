@@ -28,7 +28,7 @@ def reallocate(
     # A variant added to a running bandit must not send it back to an even split.
     warm = definition.thompson and (last.warm or _warm(experiment, tally))
     if warm:
-        split = thompson_split(experiment, cohorts(), tally[NOW])
+        split = thompson_split(experiment, tally, cohorts())
     else:
         weights = np.zeros(len(experiment.slots))
         weights[experiment.active] = definition.shares

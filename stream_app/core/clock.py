@@ -13,7 +13,7 @@ from stream_app.core.times import DAY, HOUR
 from stream_app.stats.jit import jit
 
 _LONGEST_GAP = 3 * DAY
-_LONGEST_RUN = 3650 * DAY
+LONGEST_RUN = 3650 * DAY
 
 
 @jit
@@ -25,6 +25,12 @@ def observe(tally: Ints, time: int) -> None:
         _settle(tally)
     elif tally[NOW] < time <= tally[NOW] + tally[GAP]:
         tally[NOW] = time
+
+
+def leap(tally: Ints, steps: int, time: int) -> None:
+    """Count many steps at once, the last at `time`, on a clock that has had a full block."""
+    tally[STEPS] += steps
+    tally[RECENT : RECENT + BLOCK] = tally[NOW] = time
 
 
 @jit
@@ -50,8 +56,9 @@ def _settle(tally: Ints) -> None:
 
     tally[GAP] = gap
     distance = median - tally[START]
-    if tally[STEPS] <= BLOCK or distance > _LONGEST_RUN or -_LONGEST_RUN < distance < 0:
+    if tally[STEPS] <= BLOCK or distance > LONGEST_RUN or -LONGEST_RUN < distance < 0:
         tally[START] = times[low]
+        tally[LAST_BLOCK_END] = 0  # it may be as wrong as the old start was
     # Only two blocks are remembered, so the clock recovers even from a burst of wrong times.
     tally[NOW] = max(times[high], tally[LAST_BLOCK_END])
     if size == BLOCK:

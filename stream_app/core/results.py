@@ -86,12 +86,12 @@ def segment_results(judge: Judge) -> list[SegmentResult]:
 def corrected_results(judge: Judge) -> list[CorrectedResult] | None:
     """None when the correction changes nothing."""
     experiment = judge.experiment
-    conversions, users = judge.corrected()
-    if all(map(np.allclose, (conversions, users), judge.raw())):
+    definition, active = experiment.definition, experiment.active
+    conversions, users, _ = judge.corrected()
+    pairs = zip((conversions, users), judge.raw(), strict=True)
+    if all(np.allclose(corrected[active], raw[active]) for corrected, raw in pairs):
         return None
-    definition = experiment.definition
     result = compare(*experiment.posterior(conversions, users), minimize=definition.minimize)
-    active = experiment.active
     columns = (users[active], conversions[active], result.rate, result.p_best, result.expected_loss)
     rows = np.column_stack(columns).tolist()
     return [CorrectedResult(name, *row) for name, row in zip(definition.names, rows, strict=True)]
@@ -100,12 +100,20 @@ def corrected_results(judge: Judge) -> list[CorrectedResult] | None:
 def conversions_gained(judge: Judge) -> float | None:
     """What a bandit's split is estimated to have gained over an even one."""
     experiment = judge.experiment
-    if not experiment.definition.thompson:
+    definition = experiment.definition
+    # Rates that forget the past cannot price the users of the past.
+    if not definition.thompson or definition.bandit.half_life:
         return None
-    alpha, beta = experiment.posterior(*judge.corrected())
-    users = judge.tally.users[experiment.active]
-    gained = float((users - users.mean()) @ (alpha / (alpha + beta)))
-    return -gained if experiment.definition.minimize else gained
+    corrected = judge.corrected()
+    shown = [judge.tally.users]
+    if corrected.by_segment:
+        shown = list(judge.cohorts().by_segment(USERS, len(experiment.segments), len(shown[0])))
+    tried = experiment.active[judge.tally.users[experiment.active] > 0]
+    gained = 0.0
+    for users, (hits, trials) in zip(shown, corrected.by_segment or [corrected[:2]], strict=True):
+        surplus = users[tried] - users[tried].sum() / max(1, len(tried))
+        gained += float(surplus @ (hits[tried] / np.maximum(trials[tried], 1.0)))
+    return -gained if definition.minimize else gained
 
 
 def _weighted(

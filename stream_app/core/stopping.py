@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.core.allocation import expected_users
+from stream_app.core.clock import LONGEST_RUN
 from stream_app.core.cohorts import CONVERSIONS, CohortSource
-from stream_app.core.corrected import corrected_counts
+from stream_app.core.corrected import Corrected, corrected_counts
 from stream_app.core.experiment import Experiment
 from stream_app.core.partitions import Pipeline
 from stream_app.core.rules import Counts, Verdict, apply_rule, is_significant
@@ -43,7 +44,7 @@ WAITING_FOR = {
     "correction": "the lead does not survive correction for conversion delay and drift",
     "guardrail": "the leader probably harms a guardrail metric",
 }
-_SAMPLE_RATIO_EVIDENCE = math.log(1000)
+SAMPLE_RATIO_EVIDENCE = math.log(1000)
 _FEWEST_MULTI_VARIANT_USERS = 10
 
 
@@ -60,7 +61,7 @@ class Judge:
         self.tally = tally
         self.cohorts = cache(cohorts)
         self._limits = limits_of(experiment)
-        self._corrected: dict[int, Counts] = {}
+        self._corrected: dict[int, Corrected] = {}
 
     def assess(self, pipeline: Pipeline, idle_at: float | None = None) -> Assessment:
         """`idle_at` is the wall clock, given only when traffic has stopped."""
@@ -80,7 +81,7 @@ class Judge:
     def raw(self, column: int = CONVERSIONS) -> Counts:
         return self.tally.counts[:, column], self.tally.users
 
-    def corrected(self, column: int = CONVERSIONS) -> Counts:
+    def corrected(self, column: int = CONVERSIONS) -> Corrected:
         if column not in self._corrected:
             now = self.tally[NOW]
             self._corrected[column] = corrected_counts(self.experiment, self.cohorts(), now, column)
@@ -91,9 +92,8 @@ class Judge:
         definition = self.experiment.definition
         if not definition.holds.correction:
             return [self.raw(column)]
-        if definition.thompson:
-            return [self.corrected(column)]
-        return [self.raw(column), self.corrected(column)]
+        corrected = self.corrected(column)[:2]
+        return [corrected] if definition.thompson else [self.raw(column), corrected]
 
     def significant(self, winner: int) -> bool:
         return all(
@@ -121,7 +121,7 @@ class Judge:
         if holds.sample_ratio and total > 0 and total >= known:
             expected = expected_users(self.experiment, self.tally, self.cohorts).clip(0)
             evidence = sample_ratio_evidence(users.astype(np.float64), expected / expected.sum())
-            if evidence >= _SAMPLE_RATIO_EVIDENCE:
+            if evidence >= SAMPLE_RATIO_EVIDENCE:
                 found.append("sample_ratio")
         if mixed >= _FEWEST_MULTI_VARIANT_USERS and mixed > holds.multi_variant * total:
             found.append("multi_variant_users")
@@ -165,8 +165,11 @@ class Judge:
         for rail, guardrail in enumerate(self.experiment.definition.guardrails if index else ()):
             for conversions, users in self.evidence(CONVERSIONS + 1 + rail):
                 alpha, beta = 1.0 + conversions[pair], 1.0 + (users - conversions)[pair]
-                result = compare(alpha, beta, minimize=guardrail.goal == "minimize")
-                if result.p_best[0] >= guardrail.veto:
+                minimize = guardrail.goal == "minimize"
+                # In an uneven split the prior alone can make a variant look the worse one.
+                (a, b), (n, m) = conversions[pair].tolist(), users[pair].tolist()
+                worse = b * n > a * m if minimize else b * n < a * m
+                if worse and compare(alpha, beta, minimize=minimize).p_best[0] >= guardrail.veto:
                     return True
         return False
 
@@ -186,7 +189,10 @@ class Judge:
 
     def _overdue(self, idle_at: float | None) -> bool:
         experiment, tally = self.experiment, self.tally
-        if tally[STEPS]:
-            return overdue(self._limits, tally[START], max(tally[NOW], idle_at or 0))
+        if tally[STEPS] and overdue(self._limits, tally[START], tally[NOW]):
+            return True
+        # If the only events so far are from 1970, the wall clock has no start to count from.
+        started = tally[STEPS] and tally[START] > experiment.created_at - LONGEST_RUN
         opened = max(experiment.created_at, experiment.definition.start or 0)
-        return idle_at is not None and overdue(self._limits, opened, idle_at)
+        start = tally[START] if started else opened
+        return idle_at is not None and overdue(self._limits, start, idle_at)

@@ -1,0 +1,102 @@
+"""How much of each cohort's conversion has been seen so far, by the chain ladder.
+
+The chain ladder compares each cohort only with itself, so rates that drift do not bend the curve.
+Arrays run over cohorts, variants and lag buckets, in that order.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.stats.curve import Floats
+
+# A lag is thinly observed while the cohorts that have reached it hold less than this share.
+_THIN = 0.05
+# Variants with one curve reach this deviance, at their worst lag, about once in 5,000 looks.
+_DIFFERENT = 18.0
+_TAIL_BUCKETS = 3
+_TINY = 1e-12
+
+
+class Maturity(NamedTuple):
+    seen: Floats  # cohorts × variants: the share of eventual conversions that has arrived
+    information: Floats  # by variant: the share that is left after estimating its own curve
+    differs: bool  # whether the variants have curves of their own
+
+
+def observed_shares(oldest: Floats, span: float, edges: Floats) -> Floats:
+    """How much of each lag bucket has passed for cohorts that enrolled evenly over `span`."""
+    oldest = np.maximum(oldest, 1.0)
+    ages = np.stack([np.maximum(oldest - span, 0.0), oldest])[:, :, None]
+    widths = np.maximum(np.diff(edges), 1.0)
+    past = np.maximum(ages - edges[:-1], 0.0)
+    inside = np.minimum(past, widths)
+    integral = inside * inside / (2 * widths) + (past - inside)
+    shares: Floats = (integral[1] - integral[0]) / (ages[1] - ages[0])
+    shares[:, 0] = 1.0  # the first bucket is as good as instant
+    return shares
+
+
+def maturity(conversions: Floats, users: Floats, observed: Floats) -> Maturity:
+    """All variants share one curve, unless their conversions show that they do not."""
+    conversions = conversions * (observed > 0)[:, None, :]
+    running = conversions.cumsum(axis=2)
+    earlier = running - conversions
+    arrived, least = conversions.sum(axis=0), _THIN * earlier.sum(axis=0)
+    basis = np.einsum("cvb,cb->vb", earlier, observed)
+    common = _curve(arrived.sum(axis=0), np.maximum(basis.sum(axis=0), least.sum(axis=0)))
+    seen = observed @ common
+    expected = (running[:, :, -1].T / (seen + _TINY)) @ observed * common
+    variants = len(arrived)
+    if _deviance(arrived, expected) < _DIFFERENT + 2 * math.log(variants - 1):
+        return Maturity(np.repeat(seen[:, None], variants, axis=1), np.ones(variants), False)
+
+    totals, bounded = arrived.sum(axis=1), np.maximum(basis, least)
+    curves = np.where(totals[:, None] > 0, _curve(arrived, bounded), common)
+    seen = observed @ curves.T
+    unreached = 1 - (basis + _TINY) / (bounded + _TINY)
+    tail = _tail(curves, unreached.sum(axis=1))
+    mature = users * seen
+    waiting = 1 - mature.T @ observed / (mature.sum(axis=0)[:, None] + _TINY)
+    noise = waiting**2 * (1 - unreached) * _step_variance(arrived, bounded)
+    variance = noise.sum(axis=1) + (tail / (1 + tail)) ** 2
+    return Maturity(seen / (1 + tail), 1 / (1 + totals * variance), True)
+
+
+def _curve(arrived: Floats, basis: Floats) -> Floats:
+    """The share of conversions in each bucket, from its size beside all earlier ones."""
+    newest = arrived / (arrived + basis + _TINY)
+    reached = np.ones_like(newest)
+    reached[..., :-1] = np.cumprod(1 - newest[..., :0:-1], axis=-1)[..., ::-1]
+    return newest * reached
+
+
+def _step_variance(arrived: Floats, basis: Floats) -> Floats:
+    """Of the logarithm of each development factor."""
+    buckets = np.arange(arrived.shape[1])
+    last = (buckets * (arrived > 0)).max(axis=1, keepdims=True)
+    # An empty bucket next to a variant's longest lag is no proof that nothing falls in it.
+    likely = arrived + 0.5 * (buckets <= last + 2)
+    variance: Floats = likely / (likely + basis + _TINY) / (basis + 0.5)
+    return variance
+
+
+def _tail(curves: Floats, unreached: Floats) -> Floats:
+    """A guess, as uncertain as it is large, at what comes after the longest lag observed.
+
+    The buckets not yet reached may hold nothing, or each as much as the last few did.
+    """
+    back = curves.shape[1] - np.ceil(unreached)[:, None] - np.arange(curves.shape[1])
+    latest: Floats = (curves * ((back > 0) & (back <= _TAIL_BUCKETS))).sum(axis=1)
+    return latest / _TAIL_BUCKETS * unreached / 2
+
+
+def _deviance(arrived: Floats, expected: Floats) -> float:
+    """The largest among the tables of (one variant, the rest) by (up to some lag, after it)."""
+    expected = expected * arrived.sum(axis=0) / (expected.sum(axis=0) + _TINY)
+    early = np.stack([arrived, expected]).cumsum(axis=2)
+    own = np.stack([early, early[:, :, -1:] - early], axis=1)
+    tables = np.concatenate([own, own.sum(axis=2, keepdims=True) - own], axis=1)
+    found, due = np.maximum(tables, _TINY)
+    return float(2 * (found * np.log(found / due) - found + due).sum(axis=0).max())
