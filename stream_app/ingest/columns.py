@@ -1,5 +1,6 @@
 """JSON messages to columns of raw values, through a msgspec type built for the paths wanted."""
 
+import re
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -10,6 +11,8 @@ from msgspec import Raw
 from stream_app.ingest.formats import Keys
 
 NULL = Raw(b"null")
+# msgspec refuses a field whose name JSON must escape.
+_UNMATCHABLE = re.compile(r'["\\\x00-\x1f]')
 
 # Where a message holds something else in place of an object, its fields are merely absent.
 _NOT_AN_OBJECT = list[Raw] | str | float | bool | None
@@ -23,7 +26,8 @@ class Shape:
     def __init__(self, paths: Iterable[Keys], prefix: Keys = ()) -> None:
         below: dict[str, list[Keys]] = {}
         for key, *rest in filter(None, paths):
-            below.setdefault(key, []).extend([tuple(rest)] if rest else [])
+            if not _UNMATCHABLE.search(key):
+                below.setdefault(key, []).extend([tuple(rest)] if rest else [])
         names = {f"f{index}": key for index, key in enumerate(below)}
         self._leaves: dict[Keys, attrgetter[Raw]] = {}
         self._objects: list[tuple[attrgetter[Any], Shape]] = []

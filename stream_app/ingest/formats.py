@@ -102,7 +102,7 @@ PRESETS = {
         exposure=["$exposure", "[Experiment] Exposure"],
         conversion=ANY,
         ignore=["$identify", "$groupidentify", "[Experiment] Assignment"],
-        off=["off", ""],
+        off="",
         batch="events",
         shared=True,
     ),

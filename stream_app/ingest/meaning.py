@@ -15,6 +15,7 @@ from stream_app.ingest.values import text
 DEFAULT_METRIC = "conversion"
 
 _CACHE_SIZE = 100_000
+_split_key = json.Decoder(list[Raw]).decode
 
 
 class Fault(IntEnum):
@@ -98,15 +99,17 @@ class Meanings(dict[bytes, int]):
         self._labels = labels
         self._default_experiment = default_experiment
         self._attributes = attribute_places(format.attributes, attributes)
-        named = map(paths, (format.type, format.experiment, format.variant, format.metric))
-        wanted = [*named, *self._attributes.values()]
+        self._named = [
+            paths(each) for each in (format.type, format.experiment, format.variant, format.metric)
+        ]
+        wanted = [*self._named, *self._attributes.values()]
         self.paths = list(dict.fromkeys(path for each in wanted for path in each))
 
     def __missing__(self, key: bytes) -> int:
         if len(self) >= _CACHE_SIZE:
             self.clear()
         try:
-            values = map(text, json.decode(key, type=list[Raw]))
+            values = map(text, _split_key(key))
             meaning = self._meaning(dict(zip(self.paths, values, strict=True)))
         except UNREADABLE:
             meaning = Fault.DEPTH
@@ -117,20 +120,14 @@ class Meanings(dict[bytes, int]):
 
     def _meaning(self, values: Mapping[Keys, str | None]) -> Label | Fault:
         format = self._format
-
-        def first(places: Several) -> str | None:
-            found = next((values[path] for path in paths(places) if values[path] != ""), "")
-            return None if found is None or len(found) > MAX_TEXT else found
-
-        kind, experiment = first(format.type), first(format.experiment)
+        kind, experiment, variant, metric = (_name(values, each) for each in self._named)
         if kind in as_list(format.ignore):
             return Fault.IGNORED
         if kind in as_list(format.exposure):
-            return self._exposure(experiment, first(format.variant), values)
+            return self._exposure(experiment, variant, values)
         named = kind in as_list(format.conversion)
         if not named and not (kind and ANY in as_list(format.conversion)):
             return Fault.IGNORED if format.shared else Fault.TYPE
-        metric = first(format.metric)
         # An ordinary analytics event credits every experiment, whatever properties it carries.
         experiment = experiment if named else ""
         if metric is None or experiment is None:
@@ -150,3 +147,11 @@ class Meanings(dict[bytes, int]):
             return Fault.NO_VARIANT
         attributes = attribute_values(self._attributes, values)
         return Label("exposure", experiment, variant, attributes, self._format.shared)
+
+
+def _name(values: Mapping[Keys, str | None], places: list[Keys]) -> str | None:
+    """The first value: empty if there is none, and None if it cannot be a name."""
+    for path in places:
+        if (found := values[path]) != "":
+            return found if found and len(found) <= MAX_TEXT else None
+    return ""

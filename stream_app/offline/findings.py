@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from stream_app.errors import InputError
+
 LINES_SHOWN = 10
 
 # A place is (index of the file << _LINE_BITS) + line.
@@ -41,6 +43,13 @@ class Findings:
     @property
     def rejected(self) -> list[Rejected]:
         return sorted(self._rejected.values(), key=lambda each: (each.file, each.lines))
+
+    def failure(self, problem: str) -> InputError:
+        """An error that also tells what was left out, which is often its cause."""
+        causes = [str(each) for each in self.rejected[:3]]
+        if self.ignored:
+            causes.append(f"{self.ignored:,} messages were of other kinds")
+        return InputError("; ".join([problem, *causes]))
 
     def begin_file(self, name: str) -> int:
         """The place of the file's line 0."""

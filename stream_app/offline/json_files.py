@@ -42,9 +42,11 @@ def read_json(source: Source, options: ReadOptions, attributes: frozenset[str] |
 
     found = {name: as_list(options.places(name)) if [*values(name)] else [] for name in FIELDS}
     columns = list(dict.fromkeys(key for each in sample for key in each))
-    # Messages differ in their keys, so one that the first rows lack may yet come.
+    # A log's messages differ in their keys, so one that the first rows lack may yet come.
+    if format.shared:
+        found |= {"type": as_list(format.type), "user_id": as_list(format.user_id)}
     if found["type"]:
-        found |= {name: as_list(column) for name, column in mapped.items() if name != "variant"}
+        found |= {name: as_list(column) for name, column in mapped.items()}
     layout = find_layout(source.name, options, format, columns, found, map(str, values("type")))
     if layout.converted:
         holders = [*as_list(format.attributes), ""]

@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     converted: list[str]  # empty for an event log
     guessed: Literal["exposure", "conversion"] | None  # every row's type, if no column gives it
     columns: str  # for messages
+    notes: list[str]  # each completes a sentence that begins with the file's name
 
 
 class Block(NamedTuple):
@@ -76,7 +77,7 @@ def find_layout(
 ) -> Layout:
     """`found` holds, by field, the places that the file has."""
 
-    shown = ", ".join(filter(None, columns[:40]))[:1000]
+    shown = ", ".join(repr(name[:50]) for name in columns[:40] if name)
 
     def missing(problem: str) -> InputError:
         return InputError(f"{source}: {problem}. Its columns are: {shown}")
@@ -85,7 +86,7 @@ def find_layout(
         if not found[name]:
             raise missing(f"there is no column {column!r} for --map {name}")
     typed = bool(found["type"])
-    if typed and found["converted"]:
+    if typed and found["converted"] and "type" not in options.columns:
         # A table of users may well have a `type` of its own, such as a kind of account.
         known = {kind.lower() for kind in (*as_list(format.exposure), *as_list(format.conversion))}
         typed = "converted" not in options.columns and any(
@@ -94,16 +95,21 @@ def find_layout(
     if typed or format.shared:
         if not (typed and found["user_id"]):
             name = "user_id" if typed else "type"
-            raise missing(f"no {name} column; name it with --map {name}=COLUMN")
-        return Layout(format, [], None, shown)
+            raise missing(f"no {name} column; give --map {name}=COLUMN, or the right --format")
+        ignored = ["is an event log, so converted is not read"] if found["converted"] else []
+        return Layout(format, [], None, shown, ignored)
     exposures = structs.replace(format, type=[], exposure="", ignore=[])
     if found["converted"]:
         if not found["variant"]:
             raise missing("no variant column; name it with --map variant=COLUMN")
+        if found["user_id"]:
+            return Layout(exposures, found["converted"], None, shown, [])
         anonymous = structs.replace(exposures, user_id=[])
-        return Layout(exposures if found["user_id"] else anonymous, found["converted"], None, shown)
+        note = "has no user_id: each row is another user"
+        return Layout(anonymous, found["converted"], None, shown, [note])
     if not found["user_id"]:
         raise missing(HINT)
     if found["variant"]:
-        return Layout(exposures, [], "exposure", shown)
-    return Layout(structs.replace(exposures, exposure=[], conversion=""), [], "conversion", shown)
+        return Layout(exposures, [], "exposure", shown, ["has no type: its rows are exposures"])
+    conversions = structs.replace(exposures, exposure=[], conversion="")
+    return Layout(conversions, [], "conversion", shown, ["has no type: its rows are conversions"])

@@ -76,7 +76,7 @@ class Reader:
                 dates = self._dates(source)
                 first_place = self.findings.begin_file(source.name)
                 layout, blocks = self._contents(source, self.findings)
-                self._note(source, layout)
+                self.findings.notes += [f"{source.name} {note}" for note in layout.notes]
                 guesses.add(layout.guessed)
                 anonymous = "" if layout.format.user_id else f"row:{source.digest()}:"
                 for block, parsed, lines in self._parsed(layout, blocks, dates):
@@ -106,12 +106,6 @@ class Reader:
             dates.guess = None if dates.order else dates.guess
             dates.check()
         return dates
-
-    def _note(self, source: Source, layout: Layout) -> None:
-        if not layout.format.user_id:
-            self.findings.notes.append(f"{source.name} has no user_id: each row is another user")
-        if layout.guessed:
-            self.findings.notes.append(f"{source.name} has no type: its rows are {layout.guessed}s")
 
     def _parsed(
         self, layout: Layout, blocks: Iterator[Block], dates: Dates

@@ -1,6 +1,7 @@
 """The engine over files, with no server."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,7 +20,7 @@ from stream_app.core.status import Status
 from stream_app.engine import Engine
 from stream_app.errors import InputError
 from stream_app.offline.findings import Findings, Line
-from stream_app.offline.inference import adapted, infer_definitions
+from stream_app.offline.inference import adapted, infer_definitions, unused_metrics
 from stream_app.offline.layout import ReadOptions
 from stream_app.offline.reading import Progress, Reader
 from stream_app.offline.timeline import Timeline
@@ -66,20 +67,24 @@ def replay(
     player = _Player(state, reader.labels, attributes, findings)
     with ExitStack() as stack:
         timeline = Timeline(_FIELDS, stack, sort=not options.keep_order)
-        seen: dict[bool, set[int]] = {False: set(), True: set()}
+        seen: dict[bool, Counter[int]] = {False: Counter(), True: Counter()}  # by having a time
         for chunk in reader.chunks(files, progress):
             users = player.reading.hasher(chunk.user)
             timeline.add(chunk, user=users["user"], check=users["check"], label=chunk.label)
-            for timed, codes in seen.items():
-                codes.update(np.unique(chunk.label[(chunk.time >= 0) == timed]).tolist())
+            for timed, counter in seen.items():
+                codes, counts = np.unique(
+                    chunk.label[(chunk.time >= 0) == timed], return_counts=True
+                )
+                counter.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
         timeline.finish(findings)
         if not timeline.timed:
             findings.notes.append(
                 "there are no times: the order of the rows is used, and durations and windows"
                 " were not checked"
             )
-        labels = [reader.labels.all[code] for code in seen[timeline.timed]]
-        definitions = definitions or infer_definitions(labels, metric, findings.notes)
+        by_label = {reader.labels.all[code]: n for code, n in seen[timeline.timed].items()}
+        definitions = definitions or infer_definitions(by_label, metric, findings)
+        findings.notes += unused_metrics(by_label, definitions)
         player.begin([adapted(each, timeline.timed) for each in definitions])
         size = min(_BATCH_SIZE, 1 + len(timeline) // _OBSERVATIONS) if observe else _BATCH_SIZE
         for events in timeline.batches(size):
@@ -129,19 +134,15 @@ class _Player:
             if decision.position:
                 place = int(places[decision.position.offset - first])
                 self.stopped_at[decision.experiment] = self._findings.locate(place)
-        self._reject(processed.unknown, processed.reasons, places, first)
-
-    def _reject(self, events: Records, reasons: list[str], places: Records, first: int) -> None:
-        rows = (events["position"] >> INDEX_BITS) - first
-        # The two events of a table's row are neighbours, and the row is rejected once.
-        single = np.diff(places[rows], append=-1) != 0
-        for code, example in zip(*np.unique(events["label"], return_index=True), strict=True):
-            label, reason = self.reading.labels.all[code], reasons[example]
+        unknown = places[(processed.unknown["position"] >> INDEX_BITS) - first].tolist()
+        # By place, so that a table's row is rejected once although it made two events.
+        causes = zip(processed.unknown["label"].tolist(), processed.reasons, strict=True)
+        for place, (code, reason) in dict(zip(unknown, causes, strict=True)).items():
+            label = self.reading.labels.all[code]
             detail = f"{label.experiment!r} has no variant {label.name!r}"
             if reason == "unknown_experiment":
                 detail = f"no experiment {label.experiment!r} is defined"
-            own = rows[single & (events["label"] == code)]
-            self._findings.reject(places[own].tolist(), reason, detail)
+            self._findings.reject([place], reason, detail)
 
 
 def _without_times(status: Status) -> Status:

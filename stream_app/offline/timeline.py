@@ -7,7 +7,6 @@ from contextlib import ExitStack
 import numpy as np
 
 from stream_app.core.events import Records
-from stream_app.errors import InputError
 from stream_app.ingest.meaning import EXPLANATIONS, Fault
 from stream_app.ingest.timestamps import MISSING
 from stream_app.offline.findings import Findings
@@ -58,11 +57,7 @@ class Timeline:
                 places = events["place"][events["time"] != _NEXT]
                 findings.reject(places.tolist(), *EXPLANATIONS[Fault.NO_TIME])
         if not len(self):
-            causes = [str(each) for each in findings.rejected[:3]]
-            ignored = (
-                f"{findings.ignored:,} messages were of other kinds" if findings.ignored else ""
-            )
-            raise InputError("; ".join(filter(None, ["no events were found", *causes, ignored])))
+            raise findings.failure("no events were found")
 
     def batches(self, size: int) -> Iterator[Records]:
         if self.timed:
