@@ -19,6 +19,7 @@ import functools
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar, cast
@@ -62,8 +63,8 @@ class _Kernel:
         with suppress(RuntimeError):  # no writable cache folder
             dispatcher.enable_caching()
             # Numba watches only the function's own file, yet caches its callees' code with it.
-            stats = [Path(name).stat() for name in sorted(self._source_files())]
-            dispatcher._cache._cache_file._source_stamp = [(s.st_mtime, s.st_size) for s in stats]
+            sources = [Path(name).read_bytes() for name in sorted(self._source_files())]
+            dispatcher._cache._cache_file._source_stamp = sha256(b"".join(sources)).digest()
         return dispatcher
 
     @property
@@ -105,7 +106,8 @@ def jit(function: Callable[P, R]) -> Callable[P, R]:
 
 def lazy_jit(function: Callable[P, R]) -> Callable[P, R]:
     """Interpret until compiling pays off."""
-    return cast("Callable[P, R]", _LazyKernel(function))
+    # These calls are short, and winning the GIL back from a busy thread takes far longer.
+    return cast("Callable[P, R]", _LazyKernel(function, nogil=False))
 
 
 def vector_jit(function: Callable[P, R]) -> Callable[P, R]:
