@@ -66,7 +66,7 @@ class Judge:
     def assess(self, pipeline: Pipeline, idle_at: float | None = None) -> Assessment:
         """`idle_at` is the wall clock, given only when traffic has stopped."""
         blocked = self._blocks(pipeline)
-        suspect = self._suspicions()
+        suspect = self.suspicions()
         harm = None if blocked or suspect else self._harm()
         if harm:
             return Assessment([], harm)
@@ -112,7 +112,7 @@ class Judge:
         }
         return [name for name, holds in found.items() if holds]
 
-    def _suspicions(self) -> list[str]:
+    def suspicions(self) -> list[str]:
         holds, users = self.experiment.definition.holds, self.tally.users
         total, mixed = int(users.sum()), self.tally[MULTI_VARIANT_USERS]
         found = []
