@@ -20,6 +20,12 @@ from stream_app.settings import Settings
 _POLL_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    # A child that inherited the lock held would wait for it for ever.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class Failure(NamedTuple):
@@ -51,7 +57,6 @@ class Emitter:
         self._topic = topic
         self._on_failure = on_failure or _log_failure
         self._timeout = timeout
-        self._lock = threading.Lock()
         self._closed = threading.Event()
         # By process: librdkafka's threads do not survive a fork, and its copy must not be touched.
         self._producers: dict[int, Producer] = {}
@@ -118,7 +123,7 @@ class Emitter:
     def _producer(self) -> Producer:
         process = os.getpid()
         if process not in self._producers:
-            with self._lock:
+            with _lock:
                 if process not in self._producers:
                     self._producers[process] = self._connect()
         return self._producers[process]
@@ -142,7 +147,7 @@ class Emitter:
         self._fail(Failure(error.str(), message.key(), message.value()))
 
     def _fail(self, failure: Failure) -> None:
-        with self._lock:
+        with _lock:
             self.failures += 1
         try:
             self._on_failure(failure)

@@ -138,6 +138,11 @@ class MappingFile(Format, frozen=True, forbid_unknown_fields=True):
 
     extends: str = "native"
 
+    def __post_init__(self) -> None:
+        # With no place for ids, all events would be those of one user.
+        if not any(paths(self.user_id)):
+            raise ValueError("`user_id` needs a place")
+
 
 def parse_mapping(data: bytes | str, source: str) -> Format:
     mapping = parse_yaml(data, MappingFile, source)

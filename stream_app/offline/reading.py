@@ -1,5 +1,6 @@
 """Files to chunks of events, with user ids still in the clear."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
@@ -78,13 +79,12 @@ class Reader:
                 layout, blocks = self._contents(source, self.findings)
                 self.findings.notes += [f"{source.name} {note}" for note in layout.notes]
                 guesses.add(layout.guessed)
-                anonymous = "" if layout.format.user_id else f"row:{source.digest()}:"
+                made_up_ids = None if layout.format.user_id else _row_ids(source.digest())
                 for block, parsed, lines in self._parsed(layout, blocks, dates):
                     if source.kind == "csv":
                         _refuse_day_numbers(source, parsed, lines)
-                    if anonymous:
-                        rows = zip(lines.tolist(), parsed.index_in_record.tolist(), strict=True)
-                        parsed.user[:] = [f"{anonymous}{line}:{index}" for line, index in rows]
+                    if made_up_ids:
+                        parsed.user[:] = itertools.islice(made_up_ids, len(lines))
                     yield self._chunk(layout, parsed, first_place + lines)
                     progress("Reading", (done + block.share_read) / len(files))
                 dates.check()
@@ -159,6 +159,11 @@ class Reader:
         if paired or len(rows) < len(users):
             users = list(map(users.__getitem__, rows.tolist()))
         return Chunk(self.labels, codes, users, parsed.time[rows], places[rows], paired)
+
+
+def _row_ids(digest: str) -> Iterator[str]:
+    """The same for the same file, so that sending it twice adds no users."""
+    return (f"row:{digest}:{row}" for row in itertools.count(1))
 
 
 def _texts(parsed: Parsed, places: Several) -> list[str | None]:

@@ -32,7 +32,11 @@ DEFAULT_NAME = "experiment"
 _BATCH_SIZE = 200_000
 _OBSERVATIONS = 200
 _PARTITION = "files"
-_FIELDS = [("user", "<u8"), ("label", "<i4"), ("check", "<u2")]
+_FIELDS = [("user", "<u8"), ("label", "<i4"), ("check", "<u2"), ("paired", "?")]
+_DETAILS = {
+    "unknown_experiment": "no experiment {!r} is defined",
+    "unknown_variant": "{!r} has no variant {!r}",
+}
 
 
 class Replay(NamedTuple):
@@ -70,7 +74,8 @@ def replay(
         seen: dict[bool, Counter[int]] = {False: Counter(), True: Counter()}  # by having a time
         for chunk in reader.chunks(files, progress):
             users = player.reading.hasher(chunk.user)
-            timeline.add(chunk, user=users["user"], check=users["check"], label=chunk.label)
+            hashed = {"user": users["user"], "check": users["check"]}
+            timeline.add(chunk, label=chunk.label, paired=chunk.paired, **hashed)
             for timed, counter in seen.items():
                 codes, counts = np.unique(
                     chunk.label[(chunk.time >= 0) == timed], return_counts=True
@@ -129,20 +134,18 @@ class _Player:
         stretch = Stretch(_PARTITION, first << INDEX_BITS, end, end, None)
         processed = self._engine.process(Batch(events, self.reading, [stretch]), self.now)
         self._findings.ignored += int(processed.outcomes[:, IGNORED].sum())
-        places = spooled["place"]
         for decision in processed.decisions:
             if decision.position:
-                place = int(places[decision.position.offset - first])
+                place = int(spooled["place"][decision.position.offset - first])
                 self.stopped_at[decision.experiment] = self._findings.locate(place)
-        unknown = places[(processed.unknown["position"] >> INDEX_BITS) - first].tolist()
-        # By place, so that a table's row is rejected once although it made two events.
-        causes = zip(processed.unknown["label"].tolist(), processed.reasons, strict=True)
-        for place, (code, reason) in dict(zip(unknown, causes, strict=True)).items():
+        unknown = spooled[(processed.unknown["position"] >> INDEX_BITS) - first]
+        rows = unknown[["place", "label", "paired"]].tolist()
+        for (place, code, paired), reason in zip(rows, processed.reasons, strict=True):
             label = self.reading.labels.all[code]
-            detail = f"{label.experiment!r} has no variant {label.name!r}"
-            if reason == "unknown_experiment":
-                detail = f"no experiment {label.experiment!r} is defined"
-            self._findings.reject([place], reason, detail)
+            # A table's row may have made two events, of which the exposure stands for it.
+            if not paired or label.type == "exposure":
+                detail = _DETAILS[reason].format(label.experiment, label.name)
+                self._findings.reject([place], reason, detail)
 
 
 def _without_times(status: Status) -> Status:

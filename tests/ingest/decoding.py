@@ -1,0 +1,61 @@
+"""Runs the decoder, and gives its answer in plain terms."""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.core.events import INDEX_BITS, Labels, UserHasher
+from stream_app.ingest.decoder import Decoder
+from stream_app.ingest.formats import PRESETS
+
+HASHER = UserHasher(b"test")
+RECORD_TIME = 1_798_884_000_123  # milliseconds
+
+
+class Event(NamedTuple):
+    type: str
+    experiment: str | None
+    name: str
+    user: bytes
+    time: int
+    attributes: tuple = ()
+
+
+class Result(NamedTuple):
+    events: list[Event]
+    places: list[tuple[int, int]]  # (offset, index in the record)
+    rejected: dict[tuple[int, int], str]
+    details: list[str]
+    ignored: int
+
+
+def exposed(user, variant, time=RECORD_TIME * 1000, experiment="test", **attributes):
+    user = HASHER.digest(user)
+    return Event("exposure", experiment, variant, user, time, tuple(attributes.items()))
+
+
+def converted(user, metric="conversion", time=RECORD_TIME * 1000, experiment=None):
+    return Event("conversion", experiment, metric, HASHER.digest(user), time)
+
+
+def decode(*records, format="native", attributes=(), headers=(), stamp=RECORD_TIME):
+    """Dicts and lists become JSON. Offsets count from 0."""
+    values = [json.dumps(r).encode() if isinstance(r, dict | list) else r for r in records]
+    labels, format = Labels(), PRESETS[format] if isinstance(format, str) else format
+    decoder = Decoder(format, labels, HASHER, frozenset(attributes))
+    stamps = np.full(len(values), stamp)
+    decoded = decoder.decode(values, np.arange(len(values)), stamps, lambda _: headers)
+    events = []
+    for event in decoded.events:
+        label = labels.all[event["label"]]
+        assert label.shared == format.shared
+        user = event["user"].tobytes() + event["check"].tobytes()
+        events.append(Event(*label[:3], user, int(event["time"]), label.attributes))
+    return Result(
+        events,
+        [divmod(position, 1 << INDEX_BITS) for position in decoded.events["position"].tolist()],
+        {divmod(each.position, 1 << INDEX_BITS): each.reason for each in decoded.rejected},
+        [each.detail for each in decoded.rejected],
+        decoded.ignored,
+    )

@@ -1,0 +1,83 @@
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from datetime import datetime
+
+import pytest
+
+import stream_app
+from tests.servers import wait_for
+
+BACKEND = """
+import os, sys, stream_app
+emitter = stream_app.Emitter(*sys.argv[1:])
+emitter.conversion("before")
+if child := os.fork():
+    os.waitpid(child, 0)
+emitter.conversion("parent" if child else "child")
+"""
+
+
+@pytest.fixture
+def topic(kafka):
+    return kafka.create_topic(f"emitted-{uuid.uuid4().hex}", 3)
+
+
+@pytest.fixture
+def silent_address():
+    """A port of our own on which nothing answers."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_events_are_native_and_keyed_by_user(kafka, topic):
+    with stream_app.Emitter(kafka.address, topic) as emitter:
+        emitter.exposure("checkout", "B", 7, timestamp=5, attributes={"platform": "ios"})
+        emitter.conversion("7", "purchase")
+    assert [message.key() for message in kafka.read(topic)] == [b"7", b"7"]
+    exposure, conversion = kafka.read_json(topic)
+    assert exposure == {
+        "type": "exposure",
+        "experiment": "checkout",
+        "variant": "B",
+        "user_id": "7",
+        "timestamp": 5,
+        "attributes": {"platform": "ios"},
+    }
+    assert abs(datetime.fromisoformat(conversion.pop("timestamp")).timestamp() - time.time()) < 60
+    assert conversion == {"type": "conversion", "user_id": "7", "metric": "purchase"}
+    assert emitter.failures == 0
+
+
+def test_each_process_flushes_its_own_events_at_exit(kafka, topic):
+    subprocess.run([sys.executable, "-c", BACKEND, kafka.address, topic], check=True, timeout=60)
+    assert sorted(e["user_id"] for e in kafka.read_json(topic)) == ["before", "child", "parent"]
+
+
+def test_a_missing_broker_blocks_nothing_and_is_reported(silent_address):
+    failures = []
+    with stream_app.Emitter(silent_address, on_failure=failures.append, timeout=0.2) as emitter:
+        began = time.monotonic()
+        for user in range(100):
+            emitter.conversion(user)
+        assert time.monotonic() - began < 2
+        wait_for(lambda: len(failures) == 100)
+    assert {each.key for each in failures} == {b"%d" % user for user in range(100)}
+
+
+def test_closing_reports_what_is_left_without_logging_ids(silent_address, caplog):
+    emitter = stream_app.Emitter(silent_address)
+    emitter.conversion("someone")
+    emitter.close(timeout=0.05)
+    emitter.conversion("someone")
+    assert emitter.failures == caplog.text.count("was not delivered") == 2
+    assert "someone" not in caplog.text
+
+
+@pytest.mark.parametrize("user", [None, True, 7.5, ""])
+def test_what_is_no_id_is_refused(silent_address, user):
+    with stream_app.Emitter(silent_address) as emitter, pytest.raises((TypeError, ValueError)):
+        emitter.conversion(user)
