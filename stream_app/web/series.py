@@ -21,7 +21,7 @@ _decode_decision = msgspec.json.Decoder(Decision, dec_hook=decode_time).decode
 _REASONS = [labels(reason=reason) for reason in (*REASONS, "unmatched_conversions")]
 
 
-def series_of(judge: Judge, pipeline: Pipeline, unmatched: int) -> Series:
+def figures_of(judge: Judge, unmatched: int) -> Series:
     experiment, tally = judge.experiment, judge.tally
     definition, own = experiment.definition, labels(experiment=experiment.name)
     about = labels(
@@ -41,9 +41,15 @@ def series_of(judge: Judge, pipeline: Pipeline, unmatched: int) -> Series:
         yield catalogue.EVENT_TIME, own, tally[NOW]
     if experiment.decision:
         yield from _decision(experiment, _decode_decision(experiment.decision), own)
-    else:
-        for condition in judge.assess(pipeline).waiting_for:
-            yield catalogue.WAITING_FOR, f"{own},{labels(condition=condition)}", 1
+
+
+def conditions_of(judge: Judge, pipeline: Pipeline) -> Series:
+    for condition in judge.assess(pipeline).waiting_for:
+        yield (
+            catalogue.WAITING_FOR,
+            labels(experiment=judge.experiment.name, condition=condition),
+            1,
+        )
 
 
 def _variants(judge: Judge, own: str) -> Series:

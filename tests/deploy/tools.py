@@ -1,0 +1,47 @@
+"""The outside programs that check and run what is in deploy/."""
+
+import json
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.conftest import IN_CI
+
+ROOT = Path(__file__).parents[2]
+PROMETHEUS = ROOT / "deploy/prometheus"
+
+
+def tool(*names):
+    """The first that is on PATH, or where .ci/run installs it."""
+    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".cache/tools/bin")])
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or (pytest.fail if IN_CI else pytest.skip)(f"{names[0]} is not installed")
+
+
+def output(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT} | options)
+    assert result.returncode == 0, f"{command}:\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+@cache
+def services():
+    """The compose file's services, as Compose itself validates and resolves them."""
+    arguments = ("--env-file", os.devnull, "--profile", "demo", "config", "--format", "json")
+    text = output(tool("docker-compose"), *arguments, env={"PATH": os.environ["PATH"]})
+    return json.loads(text.replace("$$", "$"))["services"]
+
+
+def alerts():
+    groups = yaml.safe_load((PROMETHEUS / "rules.yml").read_text())["groups"]
+    return {rule["alert"]: rule for group in groups for rule in group["rules"]}
+
+
+def dashboards():
+    paths = (ROOT / "deploy/grafana/dashboards").glob("*.json")
+    return {path.stem: json.loads(path.read_text()) for path in paths}
