@@ -3,6 +3,7 @@
 import csv
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from stream_app.errors import InputError
@@ -47,12 +48,18 @@ def csv_grid(source: Source, score: Callable[[list[str]], int], findings: Findin
     lines = itertools.chain(head[skipped:], text)
     rows = _numbered(source, lines, delimiter, skipped)
     header = [cell.strip() for cell in next(rows)[1]]
+    width = len(header)
 
     def read(wanted: list[int]) -> Iterator[Rows]:
         while block := list(itertools.islice(rows, _BLOCK_ROWS)):
-            if block := [each for each in block if _fit(*each, len(header), findings)]:
+            block = [
+                (line, row + ("",) * (width - len(row)))
+                for line, row in block
+                if (len(row) == width and any(row)) or _usable(line, row, width, findings)
+            ]
+            if block:
                 numbers, cells = zip(*block, strict=True)
-                columns = [[row[index] for row in cells] for index in wanted]
+                columns = [list(map(itemgetter(index), cells)) for index in wanted]
                 yield Rows(numbers, list(columns), source.share_read())
 
     return Grid(header, read)
@@ -64,28 +71,24 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _numbered(
     source: Source, lines: Iterator[str], delimiter: str, skipped: int
-) -> Iterator[tuple[int, list[str]]]:
+) -> Iterator[tuple[int, tuple[str, ...]]]:
     # Strict, because an unclosed quote would otherwise swallow the rows after it.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
         for row in reader:
-            yield line, row
+            # Unlike lists, tuples of text are not traced by the garbage collector.
+            yield line, tuple(row)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{source.name}, line {line}: check its quotes ({error})") from None
 
 
-def _fit(line: int, row: list[str], width: int, findings: Findings) -> bool:
-    """Whether a row holds data. A short one is padded."""
-    if not "".join(row).strip():
+def _usable(line: int, row: tuple[str, ...], width: int, findings: Findings) -> bool:
+    if "".join(row[width:]).strip():
+        findings.reject_line(line, "invalid_field", "the row has more cells than the header")
         return False
-    if len(row) != width:
-        if "".join(row[width:]).strip():
-            findings.reject_line(line, "invalid_field", "the row has more cells than the header")
-            return False
-        row += [""] * (width - len(row))
-    return True
+    return bool("".join(row).strip())
 
 
 def parquet_grid(source: Source) -> Grid:

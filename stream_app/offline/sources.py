@@ -77,6 +77,9 @@ def open_source(path: str | Path) -> Iterator[Source]:
             if piped or not stored.seekable():
                 stored = stack.enter_context(_seekable_copy(stored))
             source = Source(name, stored, stack.enter_context(_unpacked(stored, name, damage)))
+            if source.kind == "parquet" and source.data is not stored:
+                # The Parquet reader goes straight to the file descriptor.
+                source.data = stack.enter_context(_seekable_copy(source.data))
             if not source.head:
                 raise InputError(f"{name} is empty")
             if source.kind != "parquet" and b"\0" in source.head[:8]:

@@ -151,6 +151,8 @@ def test_parquet(tmp_path, zone):
     assert counts_of(result.statuses[0].variants) == {"A": (1, 2), "B": (1, 1)}
     assert result.statuses[0].started_at == "2027-01-02T10:00:00Z"
     assert [each.lines for each in result.findings.rejected] == [[4], [5]]
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert counts(path, columns={"variant": "test.arm"}, rejected=[[4], [5]])["A"] == (1, 2)
 
 
 def test_parquet_needs_the_extra(save, monkeypatch):
