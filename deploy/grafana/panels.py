@@ -37,7 +37,8 @@ def board(name: str, title: str, description: str, since: str) -> dashboard.Dash
         .tags([TAG])
         .include_vars(True)
     )
-    others.build().placement = None  # the SDK's default tucks the links away in a menu
+    # The SDK's default tucks the links away in a menu, and only an absent value does not.
+    others.build().placement = None  # type: ignore[assignment]
     return (
         dashboard.Dashboard(f"stream-app / {title}")
         .uid(f"stream-app-{name}")
