@@ -76,13 +76,15 @@ class Child:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
+    def last_line(self) -> str:
+        return self.output().strip().rpartition("\n")[2] or "no output"
+
     def wait_until(self, ready: Callable[[], object], name: str, timeout: float = 30.0) -> None:
         """Wait for start-up; if it fails, raise with the last line of the log."""
         deadline = time.monotonic() + timeout
         while not ready():
             if self.poll() is not None or time.monotonic() > deadline:
-                last_line = self.output().strip().rpartition("\n")[2]
-                raise ServerError(f"{name} did not start: {last_line or 'no output'}")
+                raise ServerError(f"{name} did not start: {self.last_line()}")
             time.sleep(0.02)
 
     def stop(self, timeout: float = 10.0) -> int:

@@ -51,7 +51,8 @@ class Serve(App):
 
     def evaluate(self, key, user, **attributes):
         body = {"context": {"targetingKey": user, **attributes}}
-        return self.request("POST", f"{FLAGS}/{quote(key)}", body)
+        token = {"X-API-Key": self.settings.api_token or ""}
+        return self.request("POST", f"{FLAGS}/{quote(key)}", body, token)
 
     def variant(self, key, user, **attributes):
         response = self.evaluate(key, user, **attributes)

@@ -1,0 +1,131 @@
+"""What the demo shows: a live table on a terminal, and plain lines or JSON elsewhere."""
+
+import json
+import sys
+import time
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from stream_app.cli import tables
+from stream_app.core.status import Status
+from stream_app.demo.deployment import Deployment
+from stream_app.demo.scenarios import SCENARIOS, Scenario
+from stream_app.demo.traffic import Traffic
+
+_COLUMNS = {
+    "true rate": 9,
+    "users": 6,
+    "conv.": 6,
+    "estimate": 8,
+    "P(best)": 7,
+    "exp. loss": 9,
+    "traffic": 7,
+}
+_NAME_WIDTH = 10
+_ROOMY_HEIGHT = 30
+
+
+class Screen:
+    def __init__(self, deployment: Deployment, *, as_json: bool) -> None:
+        self.decisions: list[str] = []  # summaries, as read from the topic
+        self._deployment = deployment
+        self._as_json = as_json
+        self._console = tables.console()
+        self.live = self._console.is_terminal and not as_json
+        self._display = Live(console=self._console, auto_refresh=False)
+
+    def __enter__(self) -> Self:
+        if self.live:
+            self._display.start()
+        else:
+            print(*self._addresses(), sep="\n", file=sys.stderr, flush=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._display.stop()
+
+    def update(self, traffic: Traffic) -> None:
+        for decision in self._deployment.new_decisions():
+            self.decisions.append(json.loads(decision)["summary"])
+            if not self.live:
+                print(decision.decode() if self._as_json else self.decisions[-1], flush=True)
+        if self.live:
+            self._draw(traffic, "Ctrl-C ends the demo.")
+
+    def finish(self, traffic: Traffic, *, staying: bool) -> None:
+        note = "All decided." + " The servers stay up until Ctrl-C." * staying
+        if self.live:
+            self._draw(traffic, note)
+        elif not self._as_json:
+            self._console.print("", *self._experiments(traffic, roomy=True), note, sep="\n")
+
+    def _draw(self, traffic: Traffic, note: str) -> None:
+        roomy = self._console.height >= _ROOMY_HEIGHT
+        topic = self._deployment.settings.decisions_topic
+        view = Group(
+            Text.assemble((f"Simulated day {traffic.days:.1f}. ", "bold"), note),
+            *self._experiments(traffic, roomy=roomy),
+            Text(f"Decisions read from the topic {topic}", "bold"),
+            *(tables.plain(each, "green") for each in self.decisions),
+            *([] if self.decisions else [Text("none yet", "dim")]),
+            *[""] * roomy,
+            *map(Text, self._addresses()),
+        )
+        self._display.update(view, refresh=True)
+
+    def _experiments(self, traffic: Traffic, *, roomy: bool) -> list[RenderableType]:
+        statuses = {each.experiment: each for each in traffic.state.statuses(time.time())}
+        heading = _grid()
+        heading.add_row("", *_COLUMNS, style="dim")
+        parts: list[RenderableType] = [*[""] * roomy, heading]
+        for scenario in SCENARIOS:
+            status = statuses[scenario.definition.name]
+            parts += [_title(scenario, status), _variants(scenario, status), *[""] * roomy]
+        return parts
+
+    def _addresses(self) -> list[str]:
+        settings = self._deployment.settings
+        return [
+            f"Metrics: http://{settings.http}/metrics  API: http://{self._deployment.api}",
+            f"Try: stream-app status --redis {settings.redis}",
+        ]
+
+
+def _title(scenario: Scenario, status: Status) -> Text:
+    if status.decision:
+        state = (f"{status.decision.winner} wins", "green")
+    else:
+        state = (f"waiting for {next(iter(status.waiting_for), 'events')}", "yellow")
+    name = (status.experiment, "bold")
+    return Text.assemble(name, f" {scenario.about}: ", state, no_wrap=True, overflow="ellipsis")
+
+
+def _variants(scenario: Scenario, status: Status) -> Table:
+    grid = _grid()
+    for each in status.variants:
+        won = status.decision and status.decision.winner == each.name
+        grid.add_row(
+            f"  {each.name}",
+            f"{scenario.rates[each.name]:.1%}",
+            f"{each.users:,}",
+            f"{each.conversions:,}",
+            f"{each.rate:.1%}",
+            f"{each.p_best:.1%}",
+            f"{each.expected_loss:.5f}",
+            f"{each.weight:.0%}",
+            style="green" if won else None,
+        )
+    return grid
+
+
+def _grid() -> Table:
+    """Fixed widths line the experiments up, and keep the columns still as the numbers grow."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(width=_NAME_WIDTH)
+    for width in _COLUMNS.values():
+        grid.add_column(width=width, justify="right")
+    return grid

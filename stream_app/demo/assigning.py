@@ -1,0 +1,66 @@
+"""The two ways in which simulated visitors get a bandit's variant."""
+
+import json
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
+
+from stream_app.demo.visitors import Assign, Shown
+from stream_app.errors import InputError, ServerError, Unavailable
+from stream_app.settings import Settings
+from stream_app.store.assignments import Assignments
+from stream_app.store.redis_store import RedisStore
+from stream_app.web.ofrep import Evaluator, Reply, Request
+
+_CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
+_TIMEOUT = 30
+
+
+def over_http(url: str, token: str | None) -> Assign:
+    """Ask a running `serve`."""
+    try:
+        parts = urlsplit(url)
+        connection = _CONNECTIONS[parts.scheme](parts.hostname or " ", parts.port, timeout=_TIMEOUT)
+    except (KeyError, ValueError, HTTPException):
+        raise InputError("--api needs a URL such as http://localhost:8080") from None
+    server = f"the API at {connection.host}:{connection.port}"
+    headers = {"Content-Type": "application/json"}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+
+    def post(name: str, user: str) -> Reply:
+        path = f"{parts.path.rstrip('/')}/ofrep/v1/evaluate/flags/{name}"
+        try:
+            connection.request("POST", path, _body(user), headers)
+            response = connection.getresponse()
+            return Reply(response.status, response.read())
+        except (OSError, HTTPException) as error:
+            connection.close()
+            raise Unavailable(f"{server} is unavailable: {error}") from None
+
+    return lambda name, users: [_shown(post(name, user), server) for user in users]
+
+
+def in_process(settings: Settings) -> Assign:
+    """Run what `serve` runs, straight against Redis."""
+    store = RedisStore(settings.redis, settings.namespace)
+    evaluator = Evaluator(Assignments(store, settings.secret))
+
+    def assign(name: str, users: list[str]) -> list[Shown]:
+        replies = evaluator.evaluate([Request(name, _body(user)) for user in users])
+        return [_shown(reply, "assignment") for reply in replies]
+
+    return assign
+
+
+def _body(user: str) -> bytes:
+    return json.dumps({"context": {"targetingKey": user}}).encode()
+
+
+def _shown(reply: Reply, source: str) -> Shown:
+    try:
+        flag = json.loads(reply.body)
+        return Shown(flag["value"], flag["metadata"]["enrolled"])
+    except (ValueError, LookupError, TypeError):
+        said = " ".join(reply.body[:300].decode(errors="replace").split())
+        error = Unavailable if reply.status >= 500 else ServerError
+        raise error(f"{source} answered {reply.status}: {said}") from None

@@ -1,0 +1,54 @@
+"""The demo's experiments, and the truth behind them that the engine has to find."""
+
+from typing import NamedTuple
+
+from stream_app.core.definition import Bandit, Definition, Stop
+from stream_app.core.times import HOUR, Duration
+
+# Event time that visitors cover between two looks at the worker.
+STEP = 4 * HOUR
+
+
+class Scenario(NamedTuple):
+    definition: Definition
+    about: str
+    rates: dict[str, float]
+    visitors_per_day: int
+    mean_delay: float  # seconds from exposure to conversion
+
+
+SCENARIOS = (
+    # Bondarenko and Kravchenko (2019) give no true rates; these are near their last estimates.
+    Scenario(
+        Definition(
+            "demo-landing",
+            ["A", "B", "C"],
+            metric="demo-signup",
+            stop=Stop(absolute_loss=0.002, min_users=0, min_conversions=0, min_duration=Duration()),
+        ),
+        "A/B/C test, bare expected-loss rule",
+        {"A": 0.65, "B": 0.9, "C": 0.3},
+        visitors_per_day=20,
+        mean_delay=0,
+    ),
+    Scenario(
+        Definition("demo-checkout", ["current", "one-page"], metric="demo-purchase"),
+        "A/B test, default settings",
+        {"current": 0.05, "one-page": 0.065},
+        visitors_per_day=2000,
+        mean_delay=2 * HOUR,
+    ),
+    Scenario(
+        Definition(
+            "demo-headline",
+            ["plain", "question", "top-ten"],
+            metric="demo-click",
+            allocation="thompson",
+            bandit=Bandit(period=Duration(STEP)),
+        ),
+        "Thompson bandit, assigned over HTTP",
+        {"plain": 0.05, "question": 0.06, "top-ten": 0.09},
+        visitors_per_day=400,
+        mean_delay=30,
+    ),
+)

@@ -1,0 +1,127 @@
+"""Sends the visitors' events to Kafka, in step with the worker."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import TypeVar
+
+from confluent_kafka import KafkaError, Message
+from msgspec.json import Encoder
+
+from stream_app import control
+from stream_app.core.events import INDEX_BITS
+from stream_app.core.times import DAY
+from stream_app.demo.scenarios import SCENARIOS, STEP
+from stream_app.demo.visitors import Assign, Shown, Visitors
+from stream_app.demo.waiting import pause, wait
+from stream_app.errors import Unavailable
+from stream_app.kafka import clients
+from stream_app.settings import Settings
+from stream_app.store.assignments import FRESH_SECONDS
+from stream_app.store.redis_store import RedisStore
+from stream_app.store.state import State
+from stream_app.store.turn import Writer
+
+T = TypeVar("T")
+
+# Room for every experiment to end before event time reaches the present.
+_DAYS_AGO = 45
+_RETRY_SECONDS = 2
+_PATIENCE_SECONDS = 10
+
+_log = logging.getLogger(__name__)
+
+
+class Traffic:
+    """Starts the demo's experiments from no data. `check` raises when it is time to give up.
+
+    A step goes out as one record, and the next waits until that is counted. So a bandit's users
+    are counted under the weights that they were drawn by, and runs repeat.
+    """
+
+    def __init__(
+        self, settings: Settings, assign: Assign, seconds_per_day: float, check: Callable[[], None]
+    ) -> None:
+        self.state = State(RedisStore(settings.redis, settings.namespace), settings.secret)
+        self._settings = settings
+        self._check = check
+        self._step_seconds = seconds_per_day * STEP / DAY
+        self._start = self._clock = (time.time() // DAY - _DAYS_AGO) * DAY
+        self._producer = clients.producer(settings, linger_ms=0)
+        self._apply()
+
+        def patiently(name: str, users: list[str]) -> list[Shown]:
+            return _retried(partial(assign, name, users), check)
+
+        self._visitors = [
+            Visitors(
+                each, self.state.experiment(each.definition.name).phase, self._start, patiently
+            )
+            for each in SCENARIOS
+        ]
+
+    @property
+    def days(self) -> float:
+        return (self._clock - self._start) / DAY
+
+    def step(self) -> None:
+        """Event time runs ahead until it meets the wall clock, and then keeps to it."""
+        began = time.monotonic()
+        self._clock = min(self._clock + STEP, time.time())
+        timed = [event for each in self._visitors for event in each.until(self._clock)]
+        if events := [event for _, event in sorted(timed, key=itemgetter(0))]:
+            sent = _retried(partial(self._send, Encoder().encode_lines(events)), self._check)
+            self._await_worker(sent)
+        pause(began + self._step_seconds - time.monotonic(), self._check)
+
+    def _apply(self) -> None:
+        definitions = [each.definition for each in SCENARIOS]
+        names = [each.name for each in definitions]
+        Writer(self.state).transact(
+            lambda turn: control.apply(turn, definitions, "demo", time.time(), names)
+        )
+        pause(FRESH_SECONDS, self._check)
+
+    def _send(self, record: bytes) -> Message:
+        reports: list[tuple[KafkaError | None, Message]] = []
+        self._producer.produce(
+            self._settings.input_topics[0],
+            record,
+            str(self.days),
+            on_delivery=lambda *report: reports.append(report),
+        )
+        wait(lambda: self._producer.poll(0.05) and reports, self._check)
+        error, message = reports[0]
+        if error:
+            raise clients.failure(self._settings, error)
+        return message
+
+    def _await_worker(self, sent: Message) -> None:
+        place, complain_at = (sent.topic(), sent.partition()), time.monotonic() + _PATIENCE_SECONDS
+
+        def counted() -> bool:
+            nonlocal complain_at
+            if time.monotonic() > complain_at:
+                complain_at += 6 * _PATIENCE_SECONDS
+                _log.warning("waiting for a worker to count the last events")
+            _retried(self.state.refresh, self._check)
+            return any(
+                (each.topic, each.number) == place
+                and each.position >> INDEX_BITS > (sent.offset() or 0)
+                for each in self.state.head.partitions.values()
+            )
+
+        wait(counted, self._check)
+
+
+def _retried(work: Callable[[], T], check: Callable[[], None]) -> T:
+    """Wait out a server that is away, or not there yet."""
+    while True:
+        try:
+            return work()
+        except Unavailable as error:
+            check()
+            _log.warning("%s; retrying", error)
+            pause(_RETRY_SECONDS, check)
