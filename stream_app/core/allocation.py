@@ -1,12 +1,18 @@
 """Epochs of traffic weights, and the split they lead us to expect."""
 
+from functools import cache
+
 import numpy as np
 from msgspec.structs import replace
 
 from stream_app.core.cohorts import USERS, CohortSource
 from stream_app.core.experiment import OTHER_SEGMENT, Allocation, Experiment, Floats
-from stream_app.core.tally import NOW, STEPS, Tally
+from stream_app.core.tally import NOW, START, STEPS, Tally
 from stream_app.core.thompson import Split, thompson_split
+
+# How long new weights may take to reach users, and the most users that this may excuse.
+_STALE_SECONDS = 600
+_MOST_STALE_SHARE = 0.1
 
 
 def refresh_due(experiment: Experiment, tally: Tally, now: float) -> bool:
@@ -25,6 +31,7 @@ def reallocate(
 ) -> Experiment:
     """Begin the next epoch, with the weights that the definition and the counts call for."""
     definition, last = experiment.definition, experiment.allocation
+    cohorts = cache(cohorts)
     # A variant added to a running bandit must not send it back to an even split.
     warm = definition.thompson and (last.warm or _warm(experiment, tally))
     if warm:
@@ -58,6 +65,28 @@ def expected_users(experiment: Experiment, tally: Tally, cohorts: CohortSource) 
         weights = np.array(last.segment_weights.get(segment, last.weights))
         expected[: len(weights)] += (users - last.segment_users.get(segment, 0)) * weights
     return expected
+
+
+def plausible_users(experiment: Experiment, tally: Tally, cohorts: CohortSource) -> Floats:
+    """`expected_users`, allowing for the time that a bandit's weights take to reach users.
+
+    If they always take as long, the errors of all epochs add up to a few users who got the first
+    weights in place of the present ones. Their number is chosen to fit the counts.
+    """
+    expected = expected_users(experiment, tally, cohorts).clip(0)
+    allocation, users = experiment.allocation, tally.users
+    if not allocation.warm:
+        return expected
+    direction = np.zeros(len(users))
+    direction[experiment.active] = experiment.definition.shares
+    sizes = {segment: size + 1 for segment, size in allocation.segment_users.items()}
+    present = [allocation.segment_weights.get(segment, allocation.weights) for segment in sizes]
+    direction -= np.average(present, axis=0, weights=list(sizes.values()))
+    scaled = direction / (expected + 1)
+    best = float(scaled @ (users - expected)) / (float(scaled @ direction) + 1e-30)
+    share = min(_MOST_STALE_SHARE, _STALE_SECONDS / max(1, tally[NOW] - tally[START]))
+    expected += min(max(best, 0.0), share * int(users.sum())) * direction
+    return expected.clip(0)
 
 
 def _warm(experiment: Experiment, tally: Tally) -> bool:

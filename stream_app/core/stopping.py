@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.core.allocation import expected_users
+from stream_app.core.allocation import plausible_users
 from stream_app.core.clock import LONGEST_RUN
 from stream_app.core.cohorts import CONVERSIONS, CohortSource
 from stream_app.core.corrected import Corrected, corrected_counts
@@ -119,8 +119,8 @@ class Judge:
         # Fewer users than an earlier epoch saw means that the counts are being rebuilt.
         known = sum(self.experiment.allocation.segment_users.values())
         if holds.sample_ratio and total > 0 and total >= known:
-            expected = expected_users(self.experiment, self.tally, self.cohorts).clip(0)
-            evidence = sample_ratio_evidence(users.astype(np.float64), expected / expected.sum())
+            expected = plausible_users(self.experiment, self.tally, self.cohorts)
+            evidence = sample_ratio_evidence(users.astype(np.float64), expected)
             if evidence >= SAMPLE_RATIO_EVIDENCE:
                 found.append("sample_ratio")
         if mixed >= _FEWEST_MULTI_VARIANT_USERS and mixed > holds.multi_variant * total:
@@ -143,8 +143,8 @@ class Judge:
             return [*pending, rule], None
         if pending:
             return pending, None
-        # Even with no minimum, a variant that nobody saw cannot win on its prior.
-        if tally.users[experiment.active[verdict.winner]] == 0:
+        # Even with no minimum, a variant that nobody saw cannot win or lose on its prior.
+        if not tally.users[experiment.active].all():
             return ["min_users"], None
         for other in self.evidence()[1:]:
             second = apply_rule(experiment, limits, other)

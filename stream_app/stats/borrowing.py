@@ -12,9 +12,9 @@ import numpy as np
 
 from stream_app.stats.curve import Floats
 
-# Relative standard deviations of the departures. Half the prior is on segments that agree.
+# Relative standard deviations of the departures. Segments that agree are the likeliest case.
 _SPREADS = np.array([0.01, 0.05, 0.1, 0.2, 0.4, 0.8])
-_LOG_PRIOR = np.log([0.5, 0.1, 0.1, 0.1, 0.1, 0.1])
+_LOG_PRIOR = np.log([0.3, 0.05, 0.1, 0.2, 0.2, 0.15])
 _VARIANCES = _SPREADS[:, None, None] ** 2
 
 _ROUNDS = 8
@@ -52,7 +52,8 @@ def _borrow(conversions: Floats, users: Floats, sizes: Floats) -> Pooled:
     belief = _belief(hits, fitted, weight)
 
     def others(cells: Floats) -> Floats:
-        return np.maximum(cells.sum(axis=1, keepdims=True) - cells, 0.0)
+        rest: Floats = cells.sum(axis=1, keepdims=True) - cells
+        return np.maximum(rest, 0.0)
 
     kept = 1 / (1 + others(fitted * weight) * _VARIANCES)
     lent_users = kept * others(users * level * weight) / level + _TINY
@@ -80,7 +81,8 @@ def _fit(hits: Floats, par: Floats) -> tuple[Floats, Floats]:
 
     def ratio(axis: int, due: Floats, weight: Floats) -> Floats:
         found: Floats = (hits * weight).sum(axis=axis, keepdims=True) + _ANCHOR
-        return found / ((due * weight).sum(axis=axis, keepdims=True) + _ANCHOR)
+        found /= (due * weight).sum(axis=axis, keepdims=True) + _ANCHOR
+        return found
 
     for _ in range(_ROUNDS):
         weight = 1 / (1 + par * level * merit * _VARIANCES)
@@ -99,4 +101,4 @@ def _belief(hits: Floats, fitted: Floats, weight: Floats) -> Floats:
     cost -= np.log(information.sum(axis=(1, 2)) + _ANCHOR)  # one level is fitted twice
     score = cells.sum(axis=(1, 2)) - cost / 2 + _LOG_PRIOR
     chances: Floats = np.exp(score - score.max())
-    return (chances / chances.sum())[:, None, None]
+    return (chances / float(chances.sum()))[:, None, None]

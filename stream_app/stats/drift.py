@@ -34,7 +34,7 @@ def blocks_of(users: Floats) -> NDArray[np.intp]:
     """Join neighbouring periods into blocks of about equal size. Returns each period's block."""
     running = users.cumsum()
     size = max(_FEWEST_USERS, running[-1] / _MOST_BLOCKS)
-    return np.maximum((running - users) / size, 0).astype(np.intp)
+    return np.asarray(np.maximum((running - users) / size, 0), np.intp)
 
 
 def split_changed(users: Floats) -> bool:

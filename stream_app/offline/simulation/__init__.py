@@ -1,0 +1,1 @@
+"""Many seeded runs of an experiment, through the code that decides real ones."""

@@ -1,0 +1,67 @@
+"""The Upworthy Research Archive and the ASOS Digital Experiments Dataset, read from CSV."""
+
+import csv
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from stream_app.core import lifecycle
+from stream_app.core.partitions import Pipeline
+from stream_app.core.stopping import Judge
+from stream_app.core.tally import NOW, STEPS, Tally
+from stream_app.core.times import DAY
+
+# Upworthy's randomisation was faulty between these dates.
+FAULTY = ("2013-06-25", "2014-01-10")
+
+
+class Replay(NamedTuple):
+    days_run: float
+    days_needed: float
+    regret: float  # the pick's shortfall in the final counts, as a share of the better rate
+    stopped: bool
+
+
+def grouped(path, *keys):
+    groups = defaultdict(list)
+    with Path(path).open(newline="") as file:
+        for row in csv.DictReader(file):
+            groups[tuple(row[key] for key in keys)].append(row)
+    return list(groups.values())
+
+
+def upworthy_rates(path):
+    """Each sound test's click rates, to be taken as the truth."""
+    tests = [
+        tuple(int(row["clicks"]) / int(row["impressions"]) for row in rows)
+        for rows in grouped(path, "test_id")
+        if not FAULTY[0] <= rows[0]["date"] <= FAULTY[1]
+    ]
+    return [rates for rates in tests if len(rates) > 1 and any(rates)]
+
+
+def asos_replays(path, definition):
+    """Judge each treatment against its control at every published count, and nowhere between."""
+    experiment = lifecycle.begin(definition, 1, 0, {})
+    return [_replay(experiment, rows) for rows in grouped(path, "experiment_id", "variant_id")]
+
+
+def _replay(experiment, rows):
+    looks = sorted((float(row["time_since_start"]), _counts(row)) for row in rows)
+    days_run, final = looks[-1]
+    rates = [conversions / users for users, conversions in final]
+    tally = Tally.of(experiment)
+    for day, counts in looks:
+        tally.counts[:] = counts
+        tally[STEPS], tally[NOW] = tally.counts.sum(), day * DAY
+        if verdict := Judge(experiment, tally, _no_cohorts).assess(Pipeline()).verdict:
+            return Replay(days_run, day, 1 - rates[verdict.winner] / max(rates), True)
+    return Replay(days_run, days_run, 0.0, False)
+
+
+def _counts(row):
+    return [(int(row[f"users_{arm}"]), int(row[f"converters_{arm}"])) for arm in "ct"]
+
+
+def _no_cohorts():
+    raise AssertionError("the data has no exposure times, so the correction must be off")
