@@ -4,7 +4,17 @@ import sys
 
 import typer
 
-from stream_app.cli import dead_letters, evaluate, experiments, files, processes, serve
+from stream_app.cli import (
+    dead_letters,
+    demo,
+    evaluate,
+    experiments,
+    files,
+    processes,
+    report,
+    serve,
+    simulate,
+)
 from stream_app.errors import InputError, ServerError
 
 app = typer.Typer(
@@ -14,12 +24,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(demo.commands)
 app.add_typer(processes.commands)
 app.add_typer(serve.commands)
 app.add_typer(experiments.commands)
 app.add_typer(dead_letters.commands, name="dead-letters")
 app.add_typer(evaluate.commands)
+app.add_typer(simulate.commands)
 app.add_typer(files.commands)
+app.add_typer(report.commands)
 
 
 def main() -> None:
