@@ -155,6 +155,11 @@ def test_a_file_with_no_times_or_under_an_hour_still_has_a_course(played, gap, a
     assert axis in page_of(subject).within("text")
 
 
+def test_an_untimed_log_with_its_conversions_last_is_drawn_along_both(played):
+    events = sorted(visits({"A": 0.2, "B": 0.3}, 500, None), key=lambda each: "variant" not in each)
+    assert "users and conversions so far" in page_of(played(events)[0]).within("text")
+
+
 def test_users_text_stays_text(played):
     names = ["<script>alert(1)</script>", r"$\frac{$", "$x^2$", "_a & 'b\"", "日本語", "</svg><b>"]
     rates = dict.fromkeys(names, 0.2) | {"bell\a": 0.2, "long " * 50: 0.3}

@@ -98,10 +98,13 @@ def _lay_out(axes: Axes, history: History) -> Floats:
     """Set up the horizontal axis, and return each moment's place on it."""
     axes.margins(x=0)
     if not history.timed:
-        axes.set_xlabel("users so far")
+        users = [int(each.users.sum()) for each in history.moments]
+        # A log that lists its conversions last would otherwise end in one vertical line.
+        stalls = users.count(users[-1]) > 2
+        axes.set_xlabel("users and conversions so far" if stalls else "users so far")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        return np.array([each.users.sum() for each in history.moments], np.float64)
+        return np.array([each.size for each in history.moments] if stalls else users, np.float64)
     locator = AutoDateLocator(UTC, minticks=4, maxticks=10)  # type: ignore[no-untyped-call]
     axes.set_xlabel("event time (UTC)")
     axes.xaxis.set_major_locator(locator)
