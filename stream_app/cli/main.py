@@ -1,5 +1,6 @@
 """The `stream-app` command. Commands import what they need when they run, to start quickly."""
 
+import io
 import sys
 
 import typer
@@ -36,6 +37,8 @@ app.add_typer(report.commands)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON requires
     try:
         app(prog_name="stream-app")
     except (InputError, ServerError) as error:

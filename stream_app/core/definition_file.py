@@ -1,5 +1,7 @@
 """Experiment definitions from YAML."""
 
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -81,11 +83,19 @@ class _Reader:
 
 
 def _tidy(value: Any, kind: inspect.Type) -> Any:
-    """Accept YAML's spellings of null and booleans, and any letter case in keywords."""
+    """Accept YAML's spellings of null, booleans and numbers, and any letter case in keywords."""
     word = value.lower() if isinstance(value, str) else None
     match kind:
-        case inspect.UnionType(types=(first, *_)):
-            return None if kind.includes_none and word in _NULLS else _tidy(value, first)
+        case inspect.UnionType():
+            return (
+                None if kind.includes_none and word in _NULLS else reduce(_tidy, kind.types, value)
+            )
+        case inspect.FloatType() | inspect.IntType() if word is not None:
+            with suppress(ValueError):
+                number = float(word)
+                return int(number) if number.is_integer() else number
+        case inspect.DictType() if isinstance(value, dict):
+            return {key: _tidy(item, kind.value_type) for key, item in value.items()}
         case inspect.BoolType() | inspect.LiteralType() if word is not None:
             return _BOOLEANS.get(word, word)
         case inspect.ListType() if isinstance(value, list):

@@ -30,6 +30,7 @@ class Offsets:
     def __init__(self, settings: Settings, group: str) -> None:
         self._settings = settings
         self._client = clients.consumer(settings, group_id=group)
+        self._known: set[Place] = set()
 
     def places(self, topic: str) -> list[Place]:
         """None at all for a topic that does not exist."""
@@ -46,11 +47,11 @@ class Offsets:
         """Up to the first transaction still open."""
         return self._at(places, OFFSET_END)
 
-    def committed(self, places: Iterable[Place]) -> dict[Place, int]:
-        """Negative where the group has committed nothing."""
+    def committed(self, places: Iterable[Place]) -> list[TopicPartition]:
+        """Offsets are negative where the group has committed nothing."""
         asked = [TopicPartition(*place) for place in places]
         with self._asking():
-            return _by_place(self._client.committed(asked, _PATIENCE) if asked else [])
+            return _checked(self._client.committed(asked, _PATIENCE) if asked else [])
 
     def commit(self, offsets: dict[Place, int]) -> None:
         with self._asking():
@@ -59,8 +60,15 @@ class Offsets:
 
     def _at(self, places: Iterable[Place], which: int) -> dict[Place, int]:
         asked = [TopicPartition(*place, which) for place in places]
+        # librdkafka answers from metadata that it caches for many minutes.
+        for topic in {
+            each.topic for each in asked if (each.topic, each.partition) not in self._known
+        }:
+            self._known.update(self.places(topic))
         with self._asking():
-            return _by_place(self._client.offsets_for_times(asked, _TIMEOUT) if asked else [])
+            return by_place(
+                _checked(self._client.offsets_for_times(asked, _TIMEOUT) if asked else [])
+            )
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -68,6 +76,7 @@ class Offsets:
         try:
             yield
         except KafkaException as exception:
+            self._known.clear()
             raise clients.failure(self._settings, exception.args[0]) from None
 
 
@@ -111,8 +120,12 @@ def _is_end(error: KafkaError) -> bool:
     return error.code() == KafkaError._PARTITION_EOF
 
 
-def _by_place(found: list[TopicPartition]) -> dict[Place, int]:
+def _checked(found: list[TopicPartition]) -> list[TopicPartition]:
     for each in found:
         if each.error:
             raise KafkaException(each.error)
+    return found
+
+
+def by_place(found: list[TopicPartition]) -> dict[Place, int]:
     return {(each.topic, each.partition): each.offset for each in found}

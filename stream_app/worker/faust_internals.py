@@ -12,6 +12,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import aiokafka
@@ -86,7 +87,10 @@ class _Fetching(driver.AIOKafkaConsumerThread):
 
     async def commit_bookmarks(self, bookmarks: Bookmarks) -> None:
         consumer = self._ensure_consumer()
-        offsets = {tp: bookmarks[tp].offset for tp in consumer.assignment() if tp in bookmarks}
+        offsets = {
+            tp: (bookmarks[tp].offset, bookmarks[tp].partition)
+            for tp in consumer.assignment() & bookmarks.keys()
+        }
         try:
             if offsets:
                 await asyncio.wait_for(consumer.commit(offsets), 2)
@@ -156,6 +160,10 @@ class _Consumer(driver.Consumer):
         return _Fetching(self, loop=self.loop, beacon=self.beacon)
 
     async def _drain_messages(self, fetcher: Any) -> None:
+        with suppress(asyncio.CancelledError):  # Faust reports a stop during a rebalance as a crash
+            await self._deliver_rounds(fetcher)
+
+    async def _deliver_rounds(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):
             if not self.flow_active:
                 await self.wait(self.can_resume_flow)  # type: ignore[arg-type]

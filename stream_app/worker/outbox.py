@@ -15,6 +15,7 @@ from stream_app.worker.journal import Journal
 _LEASE_SECONDS = DELIVERY_SECONDS + 2
 _WAIT_FOR_ACKS = 0.05
 _RETRY_SECONDS = 2
+_REPEAT_LOG_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Outbox:
         self._name = layout.token()
         self._sending: dict[str, bytes] | None = None
         self._resting_until = 0.0
+        self._quiet_until: dict[str, float] = {}
 
     def step(self, now: float) -> None:
         if self._sending is None and self._writer.has_mail and now >= self._resting_until:
@@ -89,7 +91,7 @@ class Outbox:
         for field in sending:
             channel = field.partition(":")[0]
             if error := results.get(field):
-                self._rest(self._sender.failure(self._topics[channel], error), now)
+                self._rest(self._sender.failure(self._topics[channel], error), now, channel)
             elif field in results:
                 self._metrics.published(channel)
                 done.append(field)
@@ -118,9 +120,10 @@ class Outbox:
         return name in self._journal.decisions and self._journal.decisions[name].phase >= phase
 
     def _rest(self, error: Unavailable, now: float, channel: str = layout.DECISIONS) -> None:
-        if now >= self._resting_until:
+        self._metrics.error("publish")
+        if now >= self._quiet_until.get(channel, 0):
             _log.error("cannot publish yet: %s", error)
-            self._metrics.error("publish")
+            self._quiet_until[channel] = now + _REPEAT_LOG_SECONDS
         if channel == layout.DECISIONS:
             self._resting_until = now + _RETRY_SECONDS
 

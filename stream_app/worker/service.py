@@ -134,9 +134,8 @@ class Service:
         self._journal.catch_up()
         extents = self._look()
         offsets = self._offsets.committed((each.topic, each.number) for each in extents.values())
-        committed = {
-            key: offsets[each.topic, each.number] << INDEX_BITS for key, each in extents.items()
-        }
+        # Each was committed with its partition's key, so none of a deleted topic's can match.
+        committed = {each.metadata or "": each.offset << INDEX_BITS for each in offsets}
 
         def work(turn: Turn) -> survey.Findings:
             now = time.time()

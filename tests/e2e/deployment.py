@@ -21,7 +21,7 @@ class Deployment(ExitStack):
         self.topic = settings.input_topics[0]
         self.state = State(RedisStore(settings.redis, settings.namespace))
         self._directory = Path(self.enter_context(TemporaryDirectory()))
-        for topic in settings.input_topics:
+        for topic in settings.input_topics if partitions else ():
             kafka.create_topic(topic, partitions, config)
 
     def file(self, *experiments):

@@ -1,0 +1,104 @@
+"""The whole job on a backlog: the worker and its peers, with every contender's counts checked."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.benchmarks.environments import python_with
+from tests.benchmarks.processes import cpu_seconds
+from tests.benchmarks.workloads import Workload
+from tests.e2e.deployment import Deployment
+from tests.servers.app import isolated_settings
+from tests.servers.redis import RedisServer
+
+PARTITIONS = 6
+_FAUST = ["faust-streaming==0.15.3", "aiokafka>=0.14,<0.15", "orjson"]
+_PEERS = [*_FAUST, "quixstreams==3.28.0", "bayesian-testing==0.10.0", "redis[hiredis]"]
+
+
+class Run(NamedTuple):
+    events: int
+    worker_cpu: float
+    redis_cpu: float
+    seconds: float = 0
+    bytes_per_user: float = 0
+
+    @property
+    def per_worker_second(self):
+        return self.events / self.worker_cpu
+
+    @property
+    def per_total_second(self):
+        return self.events / (self.worker_cpu + self.redis_cpu)
+
+
+def default_settings(kafka, redis, **overrides):
+    return isolated_settings(kafka, redis.url, fetch_wait=0.5, **overrides)
+
+
+def stored_counts(app):
+    counts = Counter()
+    for status in app.state.statuses(time.time()):
+        for variant in status.variants:
+            counts[status.experiment, variant.name, "users"] = variant.users
+            counts[status.experiment, variant.name, "conversions"] = variant.conversions
+    return +counts
+
+
+def run_worker(kafka, workload, peers=(), redis_config=None):
+    """Our run, then each peer's on the same topic. Start-up is left out for all alike."""
+    with RedisServer(redis_config) as redis:
+        settings = default_settings(kafka, redis, formats=workload.format)
+        with Deployment(kafka, settings, PARTITIONS) as app:
+            events, truth = workload.produce(kafka, app.topic)
+            app.apply(*workload.definitions())
+            empty = redis.client().info()["used_memory"]
+            workers = [app.start(wait=False) for _ in range(workload.workers)]
+            began, started = None, {}  # each worker's CPU when it is about to join the group
+            while len(started) < len(workers):
+                for worker in workers:
+                    assert worker.poll() is None, worker.stderr
+                    if worker not in started and "worker started" in worker.stderr:
+                        started[worker] = cpu_seconds(worker)
+                        began = began or time.monotonic()
+                time.sleep(0.002)
+            redis_before = cpu_seconds(redis.process)
+            app.drain(1200)
+            seconds = time.monotonic() - began
+            worker_cpu = sum(cpu_seconds(worker) - before for worker, before in started.items())
+            redis_cpu = cpu_seconds(redis.process) - redis_before
+            for worker in workers:
+                worker.stop()
+            memory = redis.client().info()["used_memory"] - empty
+            assert stored_counts(app) == truth
+            enrolled = sum(count for key, count in truth.items() if key[2] == "users")
+        ours = Run(events, worker_cpu, redis_cpu, seconds, memory / enrolled)
+    runs = [ours, *(run_peer(kafka, peer, app.topic, events, truth) for peer in peers)]
+    kafka.delete_topic(app.topic)
+    return runs
+
+
+def run_peer(kafka, peer, topic, events, truth):
+    script = Path(__file__).with_name("stream_peers.py")
+    python = python_with("stream-peers", _PEERS)
+    with RedisServer() as redis, tempfile.TemporaryDirectory() as directory:
+        command = [python, script, peer, kafka.address, topic, str(events), str(redis.port)]
+        output = subprocess.run(command, cwd=directory, stdout=subprocess.PIPE, check=True).stdout
+        redis_cpu = cpu_seconds(redis.process) if peer == "textbook" else 0
+    result = json.loads(output[output.index(b'{"cpu"') :])
+    counts = Counter({tuple(key): count for *key, count in result["counts"]})
+    assert counts == ({("events",): events} if peer == "stock_faust" else truth), peer
+    return Run(events, result["cpu"], redis_cpu)
+
+
+def run_textbook(kafka):
+    """On a short topic, as it would take an hour over the usual one."""
+    topic = kafka.create_topic(f"textbook-{time.time_ns()}", PARTITIONS)
+    return run_peer(
+        kafka, "textbook", topic, *replace(Workload(), users=5000).produce(kafka, topic)
+    )

@@ -1,0 +1,96 @@
+"""Benchmark traffic: UUID users, ISO times, one event a record, 5% conversions, 20% repeats."""
+
+import random
+import time
+import uuid
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+_START = 1_767_225_600
+# Short of the default min_duration, so that nothing decides and every event is walked.
+_SECONDS = 6 * 86400
+_PLATFORMS = ["ios", "android", "web", "tv", "watch", "kiosk"]
+
+_TEMPLATES = {
+    "native": (
+        '{"type":"exposure","experiment":"%s","variant":"%s","user_id":"%s","timestamp":"%s"%s}',
+        '{"type":"conversion","user_id":"%s","timestamp":"%s"}',
+    ),
+    "segment": (
+        '{"type":"track","event":"Experiment Viewed","properties":{"experiment_id":"%s",'
+        '"variation_id":"%s"},"userId":"%s","timestamp":"%s"%s,"context":{"library":'
+        '{"name":"analytics-python","version":"2.3.4"}},"integrations":{}}',
+        '{"type":"track","event":"conversion","properties":{"total":12.5},"userId":"%s",'
+        '"timestamp":"%s","context":{"library":{"name":"analytics-python","version":"2.3.4"}}}',
+    ),
+}
+
+
+@dataclass
+class Workload:
+    users: int = 1_000_000
+    experiments: int = 1  # traffic follows Zipf's law
+    variants: int = 2
+    experiments_per_user: int = 1
+    strangers: int = 0  # conversions of unknown users, per known user
+    format: str = "native"
+    bandit: bool = False  # with six segments
+    keyed: bool = True
+    producer_batch: int = 10_000
+    definition: dict = field(default_factory=dict)
+    workers: int = 1
+
+    def definitions(self):
+        variants = [f"v{number}" for number in range(self.variants)]
+        bandit = {"allocation": "thompson", "segments": ["platform"]} if self.bandit else {}
+        shared = {"variants": variants} | bandit | self.definition
+        return [{"name": f"e{number}"} | shared for number in range(self.experiments)]
+
+    def records(self, truth):
+        """(key, value) pairs. Fills `truth`, a Counter by (experiment, variant, what)."""
+        rng, recent = random.Random(self.users), deque(maxlen=5000)
+        exposure, conversion = _TEMPLATES[self.format]
+        names = [each["name"] for each in self.definitions()]
+        variants = self.definitions()[0]["variants"]
+        popularity = list(accumulate(1 / rank for rank in range(1, len(names) + 1)))
+        for number in range(self.users):
+            user, moment = _user(rng), _iso(_START + number * _SECONDS / self.users)
+            converts = rng.random() < 0.05
+            extra = (
+                f',"attributes":{{"platform":"{rng.choice(_PLATFORMS)}"}}' if self.bandit else ""
+            )
+            own = (
+                names
+                if self.experiments_per_user > 1
+                else rng.choices(names, cum_weights=popularity)
+            )
+            for name in own[: self.experiments_per_user]:
+                variant = rng.choice(variants)
+                truth[name, variant, "users"] += 1
+                truth[name, variant, "conversions"] += converts
+                recent.append((name, variant, user, extra))
+                yield self._key(user), exposure % (name, variant, user, moment, extra)
+                if rng.random() < 0.2625:  # which makes a fifth of all events
+                    name, variant, again, same = rng.choice(recent)
+                    yield self._key(again), exposure % (name, variant, again, moment, same)
+            for each in [user] * converts + [_user(rng) for _ in range(self.strangers)]:
+                yield self._key(each), conversion % (each, moment)
+
+    def produce(self, kafka, topic):
+        """Returns the number of events and the true counts."""
+        truth = Counter()
+        options = {"batch_num_messages": self.producer_batch, "linger_ms": 100}
+        return kafka.produce(topic, self.records(truth), **options), +truth
+
+    def _key(self, user):
+        return user if self.keyed else None
+
+
+def _user(rng):
+    return str(uuid.UUID(int=rng.getrandbits(128), version=4))
+
+
+def _iso(seconds):
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{whole}.{int(seconds % 1 * 1000):03}Z"
