@@ -49,7 +49,7 @@ class Pages:
         dirty = _distinct(np.concatenate([page_of(changed_users, self._after), self._resized]))
         groups, kept = _groups(rows, page_of(rows["user"], self._after), dirty)
         packed, bounds = grouped(rows, groups, len(dirty))
-        data, edges = packed.tobytes(), (bounds * ROW.itemsize).tolist()
+        data, edges = packed.view(np.uint8).tobytes(), (bounds * ROW.itemsize).tolist()
         values = [data[start:end] for start, end in pairwise(edges)]
         changes.put[PAGES].update(zip(dirty.tolist(), values, strict=True))
         for page in dirty[np.diff(bounds) == 0].tolist():

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import hiredis
 from redis import exceptions
 from redis.connection import Connection
 
@@ -110,7 +111,8 @@ class RedisStore:
         with translated(self.url):
             connection = self._turn or pool.get_connection()
             try:
-                connection.send_packed_command(connection.pack_commands(commands))
+                # redis-py's own packing runs Python code for each of a batch's many arguments.
+                connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
                 return [connection.read_response() for _ in commands]
             except BaseException:
                 # Replies may be pending, and a new connection would not be watching.

@@ -31,11 +31,11 @@ from stream_app.worker.rounds import Bookmarks, Chunk, Record, Round
 _IDLE_SECONDS = 0.25
 # Rounds closer together than this would spend more on round trips than on events.
 _SHORTEST_ROUND = 0.005
-_FETCH_BYTES = 16 << 20
-_PARTITION_BYTES = 8 << 20
-# A fetch can expand a thousandfold when decompressed.
-_ROUND_RECORDS = 200_000
-_ROUND_BYTES = 128 << 20
+_FETCH_BYTES = 32 << 20
+_PARTITION_BYTES = 2 << 20
+# A fetch can expand a thousandfold when decompressed, and small rounds stay in the CPU's cache.
+_ROUND_RECORDS = 30_000
+_ROUND_BYTES = 32 << 20
 
 _log = logging.getLogger(__name__)
 _faust_log = logging.getLogger("faust")  # subclasses would otherwise log as this module
@@ -121,12 +121,15 @@ class _Fetching(driver.AIOKafkaConsumerThread):
             if fetched.check_assignment(tp):
                 records, end = _unpack(fetched._partition_records, share)
                 state.consumed_to(end)
+                if fetched._partition_records._records.has_next():
+                    fetcher._records[tp] = fetched  # the rest is for the next round
                 yield Chunk(key, tp.topic, tp.partition, offset, end, state.lso or end, records)
 
 
 def _unpack(fetched: Any, share: int) -> tuple[list[Record], int]:
     """The committed records and the next offset, with no Python code run per record."""
     records: list[Record] = []
+    fetched._records_iterator = None  # unused, and a cycle that would keep the fetch in memory
     batches, start = fetched._records, fetched.next_fetch_offset
     end, size = start, 0
     while len(records) * share < _ROUND_RECORDS and size * share < _ROUND_BYTES:
@@ -148,6 +151,7 @@ def _unpack(fetched: Any, share: int) -> tuple[list[Record], int]:
             size += (len(records) - before) * len(records[-1].value or b"")
     if records and records[0].offset < start:  # a fetch begins at a batch's boundary
         records = [record for record in records if record.offset >= start]
+    fetched.next_fetch_offset = end
     return records, end
 
 

@@ -31,6 +31,7 @@ from stream_app.worker.service import Service
 
 # Dying at any point is safe. This is only the time allowed for leaving the group politely.
 _GRACE_SECONDS = 4
+_COLLECT_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
@@ -54,9 +55,6 @@ def run_worker(settings: Settings, definitions: list[Definition]) -> NoReturn:
     start_monitor(settings.http_address, metrics.registry, service.health)
     warm_up()
     service.start(definitions)
-    # A batch makes many short-lived objects and no cycles, so collecting during one is waste.
-    gc.freeze()
-    gc.set_threshold(1_000_000, 10, 10)
     asyncio.run(_consume(settings, service))
 
 
@@ -88,6 +86,14 @@ async def _consume(settings: Settings, service: Service) -> NoReturn:
         await app.start()
         _log.info("worker started", extra={"topics": settings.input_topics, "http": settings.http})
         await app.wait_until_stopped()
+
+    # A batch makes many short-lived objects and few cycles, so collect by time and not by count.
+    gc.freeze()
+    gc.disable()
+
+    @app.timer(_COLLECT_SECONDS)
+    async def collect_garbage() -> None:
+        gc.collect()
 
     running = asyncio.create_task(run())
     await asyncio.wait(

@@ -13,9 +13,9 @@ from stream_app.engine import Engine
 from stream_app.store.pages import Pages
 from stream_app.store.turn import WORKER, Turn
 
-# Seconds without a step before a postponed check is made anyway, and before the wall clock
-# stands in for event time.
-_QUIET, _IDLE = 3, 10
+# Seconds without a step before an experiment is judged between events, before a postponed check
+# is made anyway, and before the wall clock stands in for event time.
+_PAUSE, _QUIET, _IDLE = 2, 3, 10
 # With upkeep every second, each page is visited at least hourly.
 _FEWEST_PAGES, _SWEEPS_PER_PASS = 1024, 3600
 
@@ -52,7 +52,7 @@ class Upkeep:
         current = pipeline.watermark >= now - HOUR
         silence = now - max(tally[UPDATED_AT], experiment.created_at)
         postponed = tally[STEPS] < tally[NEXT_CHECK] or tally[NOW] < tally[NEXT_CHECK_TIME]
-        if silence < 1 or (postponed and not (current and silence >= _QUIET)):
+        if silence < _PAUSE or (postponed and not (current and silence >= _QUIET)):
             return
         definition = experiment.definition
         timed = definition.stop.max_duration is not None or definition.end is not None

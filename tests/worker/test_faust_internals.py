@@ -49,7 +49,12 @@ def test_overrides_still_override(ours, name):
         (fetcher.FetchResult, ["._partition_records", "def check_assignment"]),
         (
             fetcher.PartitionRecords,
-            ["._aborted_producers", "def _consume_aborted_up_to", "def _contains_abort_marker"],
+            [
+                "._records_iterator",
+                "._aborted_producers",
+                "def _consume_aborted_up_to",
+                "def _contains_abort_marker",
+            ],
         ),
         (subscription_state.TopicPartitionState, [".lso", "def consumed_to"]),
     ],
