@@ -19,7 +19,7 @@ RUN python -m pip --python /opt/stream-app/venv install --no-deps .
 # Outside /src, Python finds the installed package, and Numba's cache is keyed by its path.
 WORKDIR /opt/stream-app
 COPY deploy/docker bin
-RUN . bin/numba-target.sh && NUMBA_CACHE_DIR=/opt/stream-app/kernels venv/bin/python -m stream_app.warmup \
+RUN . bin/numba-target.sh && NUMBA_CACHE_DIR=/opt/stream-app/kernels venv/bin/python -m stream_app.worker.warmup \
     && chmod -R a+rX bin kernels
 
 FROM base

@@ -66,7 +66,7 @@ class Settings:
     formats: str | None = field(
         default=None, metadata=_help("How to read events that are not in the native format.")
     )
-    batch_size: int = field(default=50_000, metadata=_help("Most records in one batch."))
+    batch_size: int = field(default=50_000, metadata=_help("Most events in one commit."))
     fetch_wait: float = field(
         default=0.5, metadata=_help("Seconds the broker may hold a fetch that finds no records.")
     )

@@ -45,7 +45,7 @@ def report(
 ) -> None:
     """Write the verdict and the charts as one HTML file, from live state or from files."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise InputError("reports need Matplotlib: pip install 'stream-app[report]'")
+        raise InputError("reports need Matplotlib: in the checkout, pip install '.[report]'")
     _check_output(output, [*(files or ()), *filter(None, [experiments])], as_json)
 
     from stream_app.offline.replay import replay

@@ -146,6 +146,6 @@ def _summary(verdict: Verdict, variants: list[VariantResult], significant: bool)
     if winner.lift is not None:
         details += f", {winner.lift:+.1%} against {variants[0].name}"
     others = ", ".join(variants[index].name for index in verdict.equivalent)
-    tie = f", about as good as {others}" if others else ""
+    tie = f", with no clear lead over {others}" if others else ""
     proof = "significant" if significant else "not significant"
     return f"{winner.name} is safe to ship {users}{tie} ({details}; {proof})"

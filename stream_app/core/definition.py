@@ -101,7 +101,9 @@ class Definition(Struct, forbid_unknown_fields=True, dict=True):
     metric: Text = "conversion"
     goal: Goal = "maximize"
     window: Duration = _lasting(7 * DAY)
-    prior: dict[Text, Positive | Prior] | list[Prior] = {}
+    prior: dict[Text, Positive | Prior] | list[Prior] = field(
+        default_factory=lambda: {"alpha": 1.0, "beta": 1.0}
+    )
     allocation: Literal["fixed", "thompson"] = "fixed"
     bandit: Bandit = field(default_factory=Bandit)
     stop: Stop = field(default_factory=Stop)

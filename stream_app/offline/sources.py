@@ -103,7 +103,9 @@ def optional(module: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError(f"{purpose} needs an extra: pip install 'stream-app[files]'") from None
+        raise InputError(
+            f"{purpose} needs an extra: in the checkout, pip install '.[files]'"
+        ) from None
 
 
 def _unpacked(stored: IO[bytes], name: str, damage: list[type[Exception]]) -> Any:

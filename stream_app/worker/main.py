@@ -21,13 +21,13 @@ from stream_app.kafka.topics import ensure_topics
 from stream_app.settings import Settings
 from stream_app.store.redis_store import RedisStore
 from stream_app.store.state import State
-from stream_app.warmup import warm_up
 from stream_app.web.collector import ExperimentCollector
 from stream_app.web.metrics import WorkerMetrics
 from stream_app.web.monitor import start_monitor
 from stream_app.worker.faust_internals import RoundsApp
 from stream_app.worker.rounds import Round
 from stream_app.worker.service import Service
+from stream_app.worker.warmup import warm_up
 
 # Dying at any point is safe. This is only the time allowed for leaving the group politely.
 _GRACE_SECONDS = 4

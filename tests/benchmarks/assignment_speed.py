@@ -9,7 +9,6 @@ Each is the best of several rounds.
 
 import asyncio
 import json
-import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +18,7 @@ from aiohttp import web
 
 from stream_app.demo.processes import Child, free_port
 from stream_app.settings import Settings
+from tests.benchmarks.processes import cpu_seconds
 from tests.servers.api import FLAGS, Serve, define
 from tests.servers.redis import RedisServer
 
@@ -86,11 +86,6 @@ async def load(port, requests):
         for _ in range(CONNECTIONS)
     ]
     await asyncio.gather(*(client.done for _, client in await asyncio.gather(*opened)))
-
-
-def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def cost(port, requests, *processes):

@@ -11,14 +11,12 @@ import subprocess
 import sys
 import timeit
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 # cprior imports mpmath and Jinja2 without declaring them.
 PEERS = ["bayesian-testing==0.10.0", "cprior==0.4.0", "gbstats==0.8.0", "mpmath", "jinja2"]
-PEERS_HOME = Path(__file__).resolve().parents[2] / ".cache" / "peers"
 SIZES = (2, 3, 10)
 USERS = 5_000
 
@@ -91,15 +89,6 @@ def measure_peers():
     return results
 
 
-def peers_python():
-    python, receipt = PEERS_HOME / "bin" / "python", PEERS_HOME / "installed.json"
-    if not receipt.exists() or json.loads(receipt.read_text()) != PEERS:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", PEERS_HOME], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS], check=True, stdout=2)
-        receipt.write_text(json.dumps(PEERS))
-    return python
-
-
 def measure_walk(data):
     """Seconds per event over a whole experiment, from its first event, and the loss halfway.
 
@@ -127,9 +116,10 @@ def measure():
     """A row for each target and size. Raises AssertionError if a peer disagrees on a value."""
     from stream_app import evaluate
     from stream_app.stats.jit import enable_compilation
+    from tests.benchmarks.environments import python_with
 
     enable_compilation()
-    command = [peers_python(), __file__, "--peers"]
+    command = [python_with("peers", PEERS), __file__, "--peers"]
     results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     rows = []
     for variants in SIZES:

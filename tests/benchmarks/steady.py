@@ -52,7 +52,7 @@ def relay(address, source, target):
 
 
 def latency(kafka):
-    """Percentiles 50 and 99 in seconds, for the worker and the relay, and the worker's CPU share."""
+    """Percentiles 50 and 99 for the worker and for the relay, and the worker's share of a core."""
     names = [f"trigger-{number}" for number in range(DECISIONS)]
     with (
         RedisServer() as redis,

@@ -52,7 +52,7 @@ class Workload:
         rng, recent = random.Random(self.users), deque(maxlen=5000)
         exposure, conversion = _TEMPLATES[self.format]
         names = [each["name"] for each in self.definitions()]
-        variants = self.definitions()[0]["variants"]
+        variants = list(self.definitions()[0]["variants"])
         popularity = list(accumulate(1 / rank for rank in range(1, len(names) + 1)))
         for number in range(self.users):
             user, moment = _user(rng), _iso(_START + number * _SECONDS / self.users)

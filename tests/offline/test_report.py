@@ -267,5 +267,6 @@ def test_without_matplotlib_it_says_what_to_install(tmp_path):
     refused = run(None, "report", *CHECKOUT, env={"PYTHONPATH": str(tmp_path)}, check=False)
     assert refused.returncode == 2
     assert (
-        refused.stderr == "stream-app: reports need Matplotlib: pip install 'stream-app[report]'\n"
+        refused.stderr
+        == "stream-app: reports need Matplotlib: in the checkout, pip install '.[report]'\n"
     )

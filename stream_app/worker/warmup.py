@@ -1,0 +1,72 @@
+"""Compiles, or loads from the cache, the machine code that a worker will need.
+
+`python -m stream_app.worker.warmup` fills the cache ahead of time, as the container image does.
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+
+from stream_app import control
+from stream_app.core.definition_file import parse_definitions
+from stream_app.core.partitions import Partition
+from stream_app.engine import Engine
+from stream_app.ingest.formats import parse_formats
+from stream_app.store.memory import MemoryStore
+from stream_app.store.state import State
+from stream_app.worker import rounds
+from stream_app.worker.upkeep import Upkeep
+
+_DEFINITIONS = """
+experiments:
+  - name: fixed
+    variants: [A, B]
+    guardrails: [{metric: refund, goal: minimize}]
+    stop: {min_conversions: 10, min_duration: 0}
+  - name: bandit
+    variants: [A, B]
+    allocation: thompson
+    segments: [platform]
+    bandit: {period: 1m}
+    stop: {min_users: 10, min_conversions: 10, min_duration: 0, quantile: 0.999}
+"""
+
+
+@dataclass
+class _Record:
+    offset: int
+    timestamp: int
+    value: bytes | None
+    key: bytes | None = None
+    headers: list[tuple[str, bytes]] = field(default_factory=list)
+
+
+def warm_up() -> None:
+    """Run two small experiments to their decisions, through the worker's own code."""
+    now = time.time()
+    engine = Engine(State(MemoryStore()))
+    engine.writer.transact(
+        lambda turn: control.apply(turn, parse_definitions(_DEFINITIONS), "", now)
+    )
+    engine.writer.transact(lambda turn: turn.head.partitions.update(p=Partition("t", 0, 0, 0)))
+    reading = engine.reading()
+    records = [_Record(n, 0, json.dumps(_events(n)).encode()) for n in range(600)]
+    chunks = [rounds.Chunk("p", "t", 0, 0, len(records), len(records), [*records])]
+    events = rounds.decode(chunks, rounds.decoders_for(parse_formats(None, ["t"]), reading)).events
+    for batch in rounds.batches(chunks, events, reading, 200):
+        engine.process(batch, now)
+    engine.writer.transact(lambda turn: Upkeep(engine, 0).run(turn, now + 60))
+    engine.state.statuses(now)
+
+
+def _events(number: int) -> list[object]:
+    minute = f"2020-01-01T{number // 60:02}:{number % 60:02}:00Z"
+    user: dict[str, object] = {"user_id": f"u{number}", "timestamp": minute}
+    seen = {"type": "exposure", "variant": "AB"[number % 2], "attributes": {"platform": number % 3}}
+    converted = number % (4 if number % 2 == 0 else 3) == 0
+    exposures = [user | seen | {"experiment": name} for name in ("fixed", "bandit")]
+    return [*exposures, *([user | {"type": "conversion"}] * converted)]
+
+
+if __name__ == "__main__":
+    warm_up()

@@ -1,0 +1,149 @@
+"""Benchmarks the product beside its peers, on Apache Kafka and Redis, checking every count.
+
+It needs Linux, Java 17 and Maven, and a machine that is doing nothing else.
+"""
+
+import argparse
+from contextlib import redirect_stderr
+from dataclasses import replace
+from io import StringIO
+
+from tests.benchmarks import (
+    assignment_speed,
+    commands,
+    replay_speed,
+    statistics_peers,
+    steady,
+    upworthy,
+)
+from tests.benchmarks.throughput import run_textbook, run_worker
+from tests.benchmarks.workloads import Workload
+from tests.servers.kafka import ApacheKafka
+
+USUAL = Workload()
+# The split is even, so weights of 3 to 2 raise `sample_ratio` while the rule itself is met.
+_HELD = {
+    "variants": {"v0": 3, "v1": 2},
+    "stop": {"min_duration": 0, "min_users": 2000, "relative_loss": 0.5},
+}
+SHAPES = {
+    "producer batches of 1 record": replace(USUAL, producer_batch=1),
+    "producer batches of 20 records": replace(USUAL, producer_batch=20),
+    "unkeyed": replace(USUAL, keyed=False),
+    "two workers on one experiment": replace(USUAL, workers=2),
+    "Segment's format": replace(USUAL, format="segment"),
+    "a bandit with six segments": replace(USUAL, bandit=True),
+    "100 variants": replace(USUAL, variants=100),
+    "each user in 20 experiments": Workload(50_000, experiments=20, experiments_per_user=20),
+    "87% unmatched conversions": Workload(125_000, strangers=9),
+    "a held experiment": replace(USUAL, definition=_HELD),
+}
+
+
+def show(name, run):
+    memory = f"{run.bytes_per_user:6.1f} B/user" if run.bytes_per_user else ""
+    clock = f"{run.events / run.seconds:9,.0f} /s" if run.seconds else ""
+    rates = f"{run.per_worker_second:9,.0f} /worker-s {run.per_total_second:9,.0f} /total-s"
+    print(f"{name:32} {rates} {clock} {memory}", flush=True)
+
+
+def compare(name, ratio, target):
+    print(f"  {name}: {ratio:,.2f}× (target {target}×){'' if ratio >= target else '  MISSED'}")
+
+
+def peers(kafka, _):
+    names = ["stock_faust", "quix", "quix_without_changelog"]
+    ours, faust, *quixes = runs = run_worker(kafka, USUAL, names)
+    textbook = run_textbook(kafka)
+    for name, run in zip(["stream-app", *names, "textbook"], [*runs, textbook], strict=True):
+        show(name, run)
+    compare("worker CPU against stock Faust", ours.per_worker_second / faust.per_worker_second, 10)
+    fastest = max(each.per_total_second for each in quixes)
+    compare("total CPU against Quix Streams", ours.per_total_second / fastest, 2)
+    compare(
+        "total CPU against the textbook", ours.per_total_second / textbook.per_total_second, 200
+    )
+
+
+def scale(kafka, _):
+    (usual,) = run_worker(kafka, USUAL)
+    show("1 million users", usual)
+    for name, workload, target in [
+        ("1,000 experiments", replace(USUAL, experiments=1000), 0.5),
+        ("10 million users", replace(USUAL, users=10_000_000), 0.8),
+    ]:
+        (run,) = run_worker(kafka, workload)
+        show(name, run)
+        compare("worker CPU", run.per_worker_second / usual.per_worker_second, target)
+        compare("total CPU", run.per_total_second / usual.per_total_second, target)
+
+
+def shapes(kafka, _):
+    for name, workload in SHAPES.items():
+        show(name, *run_worker(kafka, workload))
+    show("Redis with appendonly", *run_worker(kafka, USUAL, redis_config={"appendonly": "yes"}))
+
+
+def latency(kafka, _):
+    ours, relay, share = steady.latency(kafka)
+    for name, (median, p99) in {"stream-app": ours, "bare relay": relay}.items():
+        print(f"{name:12} p50 {median * 1000:5.1f} ms  p99 {p99 * 1000:5.1f} ms")
+    print(f"  target: under 50 ms, or 3× the relay. The worker used {share:.0%} of a core.")
+
+
+def memory(kafka, options):
+    print(
+        "resident MiB by minute:", *(f"{mib:.0f}" for mib in steady.memory(kafka, options.minutes))
+    )
+
+
+def start_up(kafka, _):
+    for name, seconds in commands.measure(kafka).items():
+        print(f"{name:26} {seconds:5.2f} s")
+
+
+def replay(*_):
+    for row in replay_speed.run():
+        print(", ".join(f"{name} {value:,.2f}" for name, value in row.items()))
+
+
+def real_data(kafka, options):
+    if options.upworthy:
+        tests, events, decisions = upworthy.check(kafka, options.upworthy, options.tests)
+        print(f"{tests} tests, {events:,} events: all counts and {decisions} decisions agree")
+    else:
+        print("skipped: give --upworthy FILE")
+
+
+PARTS = {
+    "peers": peers,
+    "statistics": lambda *_: statistics_peers.main(),
+    "latency": latency,
+    "scale": scale,
+    "shapes": shapes,
+    "assignment": lambda *_: assignment_speed.main(),
+    "replay": replay,
+    "commands": start_up,
+    "upworthy": real_data,
+    "memory": memory,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("./run benchmark", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--minutes", type=int, default=20, help="length of the memory run")
+    parser.add_argument("--upworthy", metavar="FILE", help="test_id, impressions and clicks")
+    parser.add_argument("--tests", type=int, default=40, help="how many of its tests to run")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"unknown part {min(unknown)}")
+    with ApacheKafka(jvm=["-Xmx1g"]) as kafka:
+        for name in options.parts or PARTS:
+            print(f"\n# {name}", flush=True)
+            with redirect_stderr(StringIO()):  # the logs that each stopped worker prints
+                PARTS[name](kafka, options)
+
+
+if __name__ == "__main__":
+    main()
