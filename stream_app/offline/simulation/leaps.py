@@ -31,17 +31,19 @@ def can_leap(definition: Definition, scenario: Scenario) -> bool:
 
 
 def room_to_leap(experiment: Experiment, tally: Tally, rates: Floats) -> int:
-    """Visitors before `min_conversions` or the threshold comes within reach, whichever is later."""
+    """Visitors before the minimums, and after them the threshold, come within reach."""
     definition, counts = experiment.definition, tally.counts
+    unseen = definition.stop.min_users - int(tally.users.min())
     missing = definition.stop.min_conversions * len(rates) - int(counts[:, CONVERSIONS].sum())
     if missing > 0:
         # The square root of a Poisson count has a standard deviation of a half.
         safe = max(0.0, math.sqrt(missing) - _MARGIN / 2 - 0.5) ** 2
-        return int(safe / max(float(rates @ definition.shares), 1e-12))
+        return max(unseen, int(safe / max(float(rates @ definition.shares), 1e-12)))
     alpha, beta = experiment.posterior(counts[:, CONVERSIONS], tally.users)
     rate, p_best, loss = compare(alpha, beta, minimize=definition.minimize)
     threshold = definition.stop.threshold(float(rate[loss.argmin()]))
-    return int(_safe_growth(alpha, beta, p_best, loss, threshold) * tally.users.sum())
+    growth = _safe_growth(alpha, beta, p_best, loss, threshold)
+    return max(unseen, int(growth * tally.users.sum()))
 
 
 @jit

@@ -65,14 +65,14 @@ class Plan:
         self.leaps = not exact and can_leap(definition, scenario)
         if not self.leaps and scenario.users_per_day * scenario.max_days > MAX_FOLLOWED_USERS:
             raise InputError(
-                f"a run could pass the limit of {MAX_FOLLOWED_USERS:,} users: simulate fewer days"
+                f"a run could pass the limit of {MAX_FOLLOWED_USERS:,} users: lower --max-days"
             )
         if (
             definition.thompson
             and scenario.max_days * DAY > MAX_REFRESHES * definition.bandit.period
         ):
             raise InputError(
-                f"a run could pass the limit of {MAX_REFRESHES:,} periods: simulate fewer days"
+                f"a run could pass the limit of {MAX_REFRESHES:,} periods: lower --max-days"
             )
         segments = len(scenario.rates)
         if definition.segments and segments > definition.max_segments:

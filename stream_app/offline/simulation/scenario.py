@@ -74,14 +74,14 @@ class Scenario:
 
     @property
     def shares(self) -> Floats:
-        given = np.array(self.segment_shares or [1.0] * len(self.rates))
+        given: Floats = np.array(self.segment_shares or [1.0] * len(self.rates))
         return given / float(given.sum())
 
     def draw_rates(self, variants: int, random: np.random.Generator) -> Floats:
         """One run's first rates, as segments × variants."""
         lifts: Floats = np.exp(self.spread * random.standard_normal(variants))
-        rates: Floats = np.array([lifts * row for row in self.rates])
-        return np.minimum(rates, 1.0)
+        rates = [lifts * row for row in self.rates]
+        return np.asarray(np.minimum(rates, 1.0), np.float64)
 
     def lag_quantiles(self, variants: int, window: int) -> Floats:
         """Each variant's lags at evenly spaced quantiles, given that they fall in the window."""
