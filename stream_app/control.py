@@ -13,7 +13,7 @@ from stream_app.core.experiment import Experiment, Fence
 from stream_app.core.partitions import Pipeline
 from stream_app.core.rules import Verdict
 from stream_app.core.tally import NEXT_CHECK, NEXT_CHECK_TIME, NOW
-from stream_app.errors import InputError
+from stream_app.errors import InputError, Unavailable
 from stream_app.store import layout
 from stream_app.store.pages import Pages
 from stream_app.store.turn import WORKER, Turn
@@ -56,7 +56,9 @@ def apply(
         if current and planned.action == "update":
             changed = _amend(turn, current, definition, now)
         else:
-            changed = lifecycle.begin(definition, id, now, turn.fence(), current)
+            # A backlog is a new experiment's own, but under an old name it is the old phase's.
+            fence = turn.fence_ahead(unread=current is not None)
+            changed = lifecycle.begin(definition, id, now, fence, current)
             changed = replace(changed, unmatched_before=turn.state.unmatched(changed))
         turn.record(changed, planned.action, by, now, "; ".join(planned.changes))
     return plans
@@ -81,6 +83,7 @@ def resume(turn: Turn, name: str, by: str, now: float, *, accept_loss: bool = Fa
 def stop(turn: Turn, name: str, by: str, now: float, *, winner: str | None = None) -> Experiment:
     experiment = turn.state.experiment(name)
     lifecycle.require_state(experiment, "running", "paused")
+    _require_whole_counts(turn, now)
     names = experiment.definition.names
     if winner is not None and winner not in names:
         raise InputError(f"{name} has no variant {winner!r}; it has {', '.join(names)}")
@@ -91,7 +94,10 @@ def stop(turn: Turn, name: str, by: str, now: float, *, winner: str | None = Non
 
 def reopen(turn: Turn, name: str, by: str, now: float) -> Experiment:
     experiment = turn.state.experiment(name)
-    reopened = lifecycle.reopen(experiment, turn.tally(experiment)[NOW], turn.fence())
+    _require_whole_counts(turn, now)
+    # Its own clock has stood nearly still since the decision, while other traffic went on.
+    event_time = max(turn.tally(experiment)[NOW], min(now, turn.state.pipeline(now).front))
+    reopened = lifecycle.reopen(experiment, int(event_time), now, turn.fence_ahead(unread=True))
     return turn.record(reopened, "reopen", by, now)
 
 
@@ -135,6 +141,11 @@ def refresh_weights(turn: Turn, experiment: Experiment, pipeline: Pipeline, now:
     current = pipeline.watermark >= now - experiment.definition.bandit.period
     if (current or not pipeline.backlog) and refresh_due(experiment, judge.tally, now):
         turn.save(reallocate(experiment, judge.tally, judge.cohorts, now))
+
+
+def _require_whole_counts(turn: Turn, now: float) -> None:
+    if turn.state.pipeline(now).rebuilding:
+        raise Unavailable("counts are being rebuilt from Kafka: try again when that is done")
 
 
 def _plan(current: Experiment | None, definition: Definition, new_phase: bool) -> Applied:

@@ -92,7 +92,7 @@ class Engine:
         self._add_segments(turn, batch)
         routes = self._router.routes(labels, events["label"])
         owners = routes["experiment"].take(events["label"])
-        closed = self._closed_in_rebuild(batch, owners) if rebuilding else self._closed.take(owners)
+        closed = self._closed_events(turn, batch, owners)
         pages = Pages(self.state.store, turn.head, events["user"], len(events))
 
         run_fold = partial(fold, pages.rows, events, routes, router=self._router, now=now)
@@ -158,9 +158,9 @@ class Engine:
         return self._router
 
     def _fits(self, reading: Reading) -> bool:
-        return (
-            self._attributes <= reading.attributes and reading.key_check == self.state.key_check()
-        )
+        key = self.state.key_check()
+        same_key = reading.key_check == key and self.state.head.key_check in (None, key)
+        return same_key and self._attributes <= reading.attributes
 
     def _add_segments(self, turn: Turn, batch: Batch) -> None:
         if self._attributes:
@@ -170,11 +170,16 @@ class Engine:
                 turn.save(replace(experiment, segments=[*experiment.segments, *segments]))
             self.follow(turn.experiments, turn.head.registry)
 
-    def _closed_in_rebuild(self, batch: Batch, owners: Ints) -> Flags:
+    def _closed_events(self, turn: Turn, batch: Batch, owners: Ints) -> Flags:
+        """Which events come while their experiment enrols nobody."""
+        if not batch.reaches_back(turn.head.partitions):
+            return self._closed.take(owners)
         closed = np.zeros(len(owners), np.bool_)
-        for index, experiment in enumerate(self._live):
-            for closure in experiment.closures:
-                own = np.flatnonzero(owners == index)
+        order = np.argsort(owners)
+        bounds = np.searchsorted(owners[order], np.arange(len(self._live) + 1))
+        for index in np.flatnonzero(np.diff(bounds)).tolist():
+            own = order[bounds[index] : bounds[index + 1]]
+            for closure in filter(batch.overlaps, self._live[index].closures):
                 closed[own] |= batch.within(closure, own)
         return closed
 

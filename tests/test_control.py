@@ -3,6 +3,7 @@
 import pytest
 
 from stream_app import control
+from stream_app.core.cohorts import Cohorts
 from stream_app.errors import InputError
 from stream_app.worker.upkeep import Upkeep
 from tests.events import NEVER, T0, Rig, conversion, counts_of, exposure, visitors
@@ -166,3 +167,24 @@ def test_another_secret_is_refused_rather_than_counting_everyone_again():
     rig.send([exposure("u1", "A")])
     with pytest.raises(InputError, match="STREAM_APP_SECRET"):
         Rig({}, store=rig.state.store, secret="salt").send([exposure("u1", "A")])
+
+
+def test_reopening_after_an_idle_deadline_does_not_end_it_again_at_once():
+    rig = Rig({"stop": {"max_duration": "2d"}})
+    rig.send(EVENTS[:50])
+    keep_up(rig, 3 * DAY)
+    rig.do(control.reopen)
+    keep_up(rig, DAY)
+    assert rig.status().state == "running"
+    keep_up(rig, 2 * DAY)
+    assert rig.status().decision.id == "test:2"
+
+
+def test_a_new_bandit_period_keeps_users_and_their_conversions_in_one_cohort():
+    bandit = {"allocation": "thompson", "stop": NEVER}
+    rig = Rig(bandit)
+    rig.send([exposure("u1", "A", T0 + 1800), exposure("u2", "A", T0 + 1800)])
+    rig.apply(bandit | {"bandit": {"period": "10m"}})
+    rig.send([conversion("u1", T0 + 1800), exposure("u2", "A", T0 + 900)])
+    table = Cohorts.of(rig.state.cohort_entries(rig.state.experiment("test")))
+    assert (table.period.tolist(), table.size.tolist()) == ([T0, T0], [2, 1])

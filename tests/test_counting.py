@@ -207,3 +207,10 @@ def test_two_engines_share_one_redis(redis_server):
     for at in range(0, len(events), 100):
         rigs[at // 100 % 2].send(events[max(0, at - 30) : at + 100])
     assert rigs[0].counts() == rigs[1].counts() == Truth(events).counts("test", "AB")
+
+
+def test_one_user_with_endless_metric_names_is_bounded_and_still_counts():
+    rig = Rig({})
+    rig.send([conversion("bot", metric=f"page-{n}") for n in range(5000)])
+    rig.send([conversion("bot"), exposure("bot", "A")])
+    assert (rig.counts()["A"], rig.state.head.rows) == ((1, 1), 1002)

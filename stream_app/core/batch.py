@@ -62,6 +62,18 @@ class Batch(NamedTuple):
         fresh = self.events["position"] >= np.take(counted, self.events["partition"])
         return self._replace(events=self.events[fresh])
 
+    def reaches_back(self, partitions: dict[str, Partition]) -> bool:
+        """Whether it may hold exposures from before some experiment's present state."""
+        return any(
+            stretch.start < max(partition.replay_until, partition.closed_until)
+            for stretch in self.stretches
+            if (partition := partitions.get(stretch.partition))
+        )
+
+    def overlaps(self, closure: Closure) -> bool:
+        end = closure.end
+        return end is None or any(s.start < end.get(s.partition, 0) for s in self.stretches)
+
     def first_new_event(self, partitions: dict[str, Partition]) -> int:
         """The index from which no event was read before."""
         replayed = {key: partition.replay_until for key, partition in partitions.items()}
@@ -94,9 +106,10 @@ def _move(partition: Partition, stretch: Stretch, front: float, now: float) -> N
     if stretch.time is not None:
         if stretch.end > partition.position and partition.time is not None:
             # Read to its end and yet old: the producer is behind, which offsets cannot show.
-            was_current = partition.position >= partition.end or now < partition.trailing_until
+            was_current = partition.caught_up or now < partition.trailing_until
             trailing = was_current and stretch.time < front - HOUR
             partition.trailing_until = now + _TRAILING_SECONDS if trailing else 0.0
         partition.time = stretch.time
     partition.position = stretch.end
+    partition.caught_up = stretch.end >= stretch.available
     partition.end = max(partition.end, stretch.available)

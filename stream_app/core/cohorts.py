@@ -11,9 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.core.definition import Definition
 from stream_app.core.events import Records
-from stream_app.core.times import HOUR
 from stream_app.stats.jit import jit
 
 Ints = NDArray[np.int64]
@@ -41,12 +39,6 @@ ENTRY = np.dtype([("cell", "<i8"), ("count", "<i8")])
 
 _LAG, _COLUMN, _SEGMENT, _VARIANT, _MINUTE = 0, 6, 10, 18, 28  # bit offsets in a cell
 _WORTH_ADDING_UP = 48
-
-
-def period_of(definition: Definition) -> int:
-    """Seconds per exposure period: an hour, or the whole minutes of a faster bandit."""
-    seconds = min(HOUR, definition.bandit.period) if definition.thompson else HOUR
-    return max(60, seconds // 60 * 60)
 
 
 @jit

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.core.cohorts import CONVERSIONS, USERS, Cohorts, Ints, lag_edge, period_of
-from stream_app.core.definition import Definition
+from stream_app.core.cohorts import CONVERSIONS, USERS, Cohorts, Ints, lag_edge
 from stream_app.core.experiment import Experiment, Floats
 from stream_app.stats.borrowing import borrow
 from stream_app.stats.delay import Maturity, maturity, observed_shares
@@ -52,7 +51,7 @@ def corrected_counts(
         _sums(exposed.size, (exposed.group, segments * variants)),
     )
     if definition.holds.correction and conversions.any():
-        conversions, users = _corrected(definition, ages, exposed, converted, *raw)
+        conversions, users = _corrected(experiment, ages, exposed, converted, *raw)
 
     def by_slot(values: Floats) -> Floats:
         result = np.zeros(len(experiment.slots))
@@ -80,7 +79,7 @@ def _read(
     ages = np.maximum(now - cohorts.period[first], 0.0)
     size = cohorts.size.astype(np.float64)
     if half_life := experiment.definition.bandit.half_life:
-        since_end = np.maximum(ages - period_of(experiment.definition), 0.0)
+        since_end = np.maximum(ages - experiment.period, 0.0)
         size *= np.exp2(-since_end / half_life)[period]
     indexes = np.full(len(experiment.slots), -1)
     indexes[experiment.active] = np.arange(len(experiment.active))
@@ -97,16 +96,16 @@ def _read(
 
 
 def _corrected(
-    definition: Definition,
+    experiment: Experiment,
     ages: Floats,
     exposed: _Cells,
     converted: _Cells,
     conversions: Floats,
     users: Floats,
 ) -> tuple[Floats, Floats]:
-    variants, groups = len(definition.names), len(users)
+    variants, groups = len(experiment.active), len(users)
     enrolled = _sums(exposed.size, (exposed.period, len(ages)), (exposed.variant, variants))
-    delay = _delay(definition, ages, enrolled, converted) if converted.lag.any() else None
+    delay = _delay(experiment, ages, enrolled, converted) if converted.lag.any() else None
     # With one split throughout and one delay curve, time has treated all variants alike.
     if not ((delay and delay.differs) or groups > variants or split_changed(enrolled)):
         return conversions, users
@@ -130,8 +129,8 @@ def _corrected(
     return conversions * information, effective * information
 
 
-def _delay(definition: Definition, ages: Floats, enrolled: Floats, converted: _Cells) -> Maturity:
-    span, window = period_of(definition), definition.window
+def _delay(experiment: Experiment, ages: Floats, enrolled: Floats, converted: _Cells) -> Maturity:
+    span, window = experiment.period, experiment.definition.window
     buckets = int(np.searchsorted(_LAG_EDGES, window, side="right"))
     edges = np.minimum(_LAG_EDGES[: buckets + 1], window)
     # Periods whose window has closed are all alike, so they make one cohort.

@@ -92,6 +92,10 @@ class Guardrail(Struct, forbid_unknown_fields=True):
     veto: Probability = 0.9
 
 
+def _uniform() -> dict[str, float | Prior]:
+    return {"alpha": 1.0, "beta": 1.0}
+
+
 class Definition(Struct, forbid_unknown_fields=True, dict=True):
     """One experiment. The first variant is the control."""
 
@@ -101,9 +105,7 @@ class Definition(Struct, forbid_unknown_fields=True, dict=True):
     metric: Text = "conversion"
     goal: Goal = "maximize"
     window: Duration = _lasting(7 * DAY)
-    prior: dict[Text, Positive | Prior] | list[Prior] = field(
-        default_factory=lambda: {"alpha": 1.0, "beta": 1.0}
-    )
+    prior: dict[Text, Positive | Prior] | list[Prior] = field(default_factory=_uniform)
     allocation: Literal["fixed", "thompson"] = "fixed"
     bandit: Bandit = field(default_factory=Bandit)
     stop: Stop = field(default_factory=Stop)

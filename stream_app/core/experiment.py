@@ -52,6 +52,7 @@ class Experiment(Struct, frozen=True, dict=True):
     created_at: float
     slots: list[str]  # every variant it has had; counts are indexed by these
     allocation: Allocation
+    period: int  # seconds of exposure time per cohort; fixed for as long as the counts live
     state: State = "running"
     phase: int = 1
     version: int = 0  # grows with every change
@@ -61,6 +62,7 @@ class Experiment(Struct, frozen=True, dict=True):
     began: Fence = {}
     closures: list[Closure] = []
     reopened_at: int = 0  # event time from which durations count again
+    reopened_on: float = 0.0  # the same by the wall clock
     unmatched_before: int = 0
     decision: str | None = None  # the published JSON, kept byte for byte
     decided_at: float | None = None

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from stream_app.core.decision import Decision, to_json
 from stream_app.core.definition import Definition
 from stream_app.core.experiment import MAX_SLOTS, Allocation, Closure, Experiment, Fence
+from stream_app.core.times import HOUR
 from stream_app.errors import InputError
 
 
@@ -13,6 +14,8 @@ def begin(
     definition: Definition, id: int, now: float, fence: Fence, previous: Experiment | None = None
 ) -> Experiment:
     """A new experiment, or a phase of `previous` that starts from no data."""
+    # An hour, or the whole minutes of a faster bandit.
+    period = min(HOUR, definition.bandit.period) if definition.thompson else HOUR
     fresh = Experiment(
         id=id,
         origin=previous.origin if previous else id,
@@ -21,7 +24,9 @@ def begin(
         created_at=now,
         slots=definition.names,
         allocation=Allocation(epoch=1, weights=definition.shares, at=now),
+        period=max(60, period // 60 * 60),
         began=fence,
+        closures=[Closure({}, fence)],
     )
     if previous is None:
         return fresh
@@ -30,7 +35,6 @@ def begin(
         phase=previous.phase + 1,
         version=previous.version,
         audits=previous.audits,
-        closures=[Closure({}, fence)],
     )
 
 
@@ -88,7 +92,7 @@ def adopt(experiment: Experiment, decision: str, now: float, fence: Fence) -> Ex
     )
 
 
-def reopen(experiment: Experiment, event_time: int, fence: Fence) -> Experiment:
+def reopen(experiment: Experiment, event_time: int, now: float, fence: Fence) -> Experiment:
     """Go on collecting, in a new phase that keeps the counts."""
     require_state(experiment, "decided")
     if not experiment.live:
@@ -96,6 +100,8 @@ def reopen(experiment: Experiment, event_time: int, fence: Fence) -> Experiment:
             f"{experiment.name} ended too long ago to reopen, as its users are no longer known:"
             " start again with `apply --new-phase`"
         )
+    if (experiment.definition.end or now + 1) <= now:
+        raise InputError(f"{experiment.name} is past its `end`: apply a later one first")
     *earlier, last = experiment.closures
     return replace(
         experiment,
@@ -104,6 +110,7 @@ def reopen(experiment: Experiment, event_time: int, fence: Fence) -> Experiment:
         decision=None,
         decided_at=None,
         reopened_at=event_time,
+        reopened_on=now,
         closures=[*earlier, Closure(last.start, fence)],
     )
 

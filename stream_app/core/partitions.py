@@ -16,6 +16,9 @@ class Partition(Struct):
     end: int  # as last seen in Kafka
     time: int | None = None  # event time at `position`, in seconds
     replay_until: int = 0  # up to here it was read once before, into a Redis since lost
+    closed_until: int = 0  # up to here, exposures belong to some experiment's earlier phase
+    caught_up: bool = False  # the last fetch reached its end
+    retired: bool = False  # its topic is no longer an input
     trailing_until: float = 0.0  # wall clock; its producer is delivering old events
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_app.core.cohorts import period_of
 from stream_app.core.definition import Definition, as_list
 from stream_app.core.events import Attributes, Label, Labels, Records
 from stream_app.core.experiment import OTHER_SEGMENT, Experiment
@@ -137,7 +136,7 @@ def _fill(terms: np.void, experiment: Experiment) -> None:
     definition = experiment.definition
     terms["id"] = experiment.id
     terms["window"] = definition.window
-    terms["period"] = period_of(definition)
+    terms["period"] = experiment.period
     terms["start"] = (definition.start or 0) * MICRO
     terms["end"] = np.iinfo(np.int64).max if definition.end is None else definition.end * MICRO
     terms["metrics"] = len(definition.metrics)

@@ -48,7 +48,10 @@ TERMS = np.dtype(
 
 @jit
 def index_rows(rows: Records, used: int) -> tuple[Indexes, Indexes]:
-    """Chain each user's rows: a hash table of first rows, and each row's next one, or -1."""
+    """Chain each user's rows: a hash table of first rows, and each row's next one, or -1.
+
+    Enrolments come last, so that a search for conversions need not pass through them.
+    """
     size = 16
     while size < 2 * len(rows):
         size *= 2
@@ -56,9 +59,20 @@ def index_rows(rows: Records, used: int) -> tuple[Indexes, Indexes]:
     links = np.empty(len(rows), np.int32)
     for row in range(used):
         slot = slot_of(rows, heads, rows[row]["user"], rows[row]["check"])
-        links[row] = heads[slot]
-        heads[slot] = row
+        link(rows, heads, links, slot, row)
     return heads, links
+
+
+@jit
+def link(rows: Records, heads: Indexes, links: Indexes, slot: int, row: int) -> None:
+    before, after = -1, heads[slot]
+    while rows[row]["kind"] == ENROLMENT and after >= 0 and rows[after]["kind"] != ENROLMENT:
+        before, after = after, links[after]
+    links[row] = after
+    if before < 0:
+        heads[slot] = row
+    else:
+        links[before] = row
 
 
 @jit
@@ -104,7 +118,7 @@ def credited_row(
 ) -> int:
     """The user's first conversion on this metric inside the window, or -1."""
     first, row = -1, head
-    while row >= 0:
+    while row >= 0 and rows[row]["kind"] != ENROLMENT:
         found = rows[row]
         if (
             found["kind"] == CONVERSION

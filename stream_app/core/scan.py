@@ -88,7 +88,7 @@ def scan(
 ) -> int:
     """Apply `steps[begin:]` up to the first one worth judging. Return its index, or -1.
 
-    Events before `first_event`, and those past `horizon`, are applied but never judged.
+    Events before `first_event` are never judged. Past `horizon`, only a deadline before it counts.
     """
     counts = tally[COUNTS:].reshape(-1, columns)
     screen = limits[_SCREEN]
@@ -101,11 +101,11 @@ def scan(
         if i + 1 < len(steps) and steps[i + 1]["event"] == step["event"]:
             continue
         observe(tally, step["time"])
-        if step["event"] < first_event or tally[NOW] > horizon:
+        if step["event"] < first_event:
             continue
-        if overdue(limits, tally[START], tally[NOW]):
+        if overdue(limits, tally[START], min(tally[NOW], horizon)):
             return i
-        if tally[STEPS] < tally[NEXT_CHECK]:
+        if tally[NOW] > horizon or tally[STEPS] < tally[NEXT_CHECK]:
             continue
         if len(limits) > GUARDRAILS and _harms(counts, active, limits, step["variant"]):
             return i

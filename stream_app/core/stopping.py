@@ -74,7 +74,7 @@ class Judge:
         waiting_for = [*blocked, *suspect, *pending]
         if not waiting_for:
             return Assessment([], verdict)
-        if not blocked and self._overdue(idle_at):
+        if set(blocked) <= {"partition_skew"} and self._overdue(self._horizon(pipeline), idle_at):
             return Assessment([], Verdict("max_duration", None))
         return Assessment(waiting_for)
 
@@ -101,14 +101,16 @@ class Judge:
             for counts in self.evidence()
         )
 
+    def _horizon(self, pipeline: Pipeline) -> float:
+        return pipeline.horizon(self.experiment.definition.holds.partition_skew)
+
     def _blocks(self, pipeline: Pipeline) -> list[str]:
         experiment = self.experiment
-        horizon = pipeline.horizon(experiment.definition.holds.partition_skew)
         found = {
             "paused": experiment.state == "paused",
             "data_loss": experiment.data_loss is not None,
             "rebuilding": pipeline.rebuilding,
-            "partition_skew": self.tally[NOW] > horizon,
+            "partition_skew": self.tally[NOW] > self._horizon(pipeline),
         }
         return [name for name, holds in found.items() if holds]
 
@@ -187,12 +189,12 @@ class Judge:
                     harmed.append((guardrail.metric, index))
         return Verdict("guardrail", 0, harmed=tuple(harmed)) if harmed else None
 
-    def _overdue(self, idle_at: float | None) -> bool:
+    def _overdue(self, horizon: float, idle_at: float | None) -> bool:
         experiment, tally = self.experiment, self.tally
-        if tally[STEPS] and overdue(self._limits, tally[START], tally[NOW]):
+        if tally[STEPS] and overdue(self._limits, tally[START], min(tally[NOW], horizon)):
             return True
         # If the only events so far are from 1970, the wall clock has no start to count from.
         started = tally[STEPS] and tally[START] > experiment.created_at - LONGEST_RUN
         opened = max(experiment.created_at, experiment.definition.start or 0)
-        start = tally[START] if started else opened
-        return idle_at is not None and overdue(self._limits, start, idle_at)
+        start = max(tally[START] if started else opened, experiment.reopened_on)
+        return idle_at is not None and overdue(self._limits, start, min(idle_at, horizon))

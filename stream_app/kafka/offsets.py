@@ -47,11 +47,11 @@ class Offsets:
         """Up to the first transaction still open."""
         return self._at(places, OFFSET_END)
 
-    def committed(self, places: Iterable[Place]) -> list[TopicPartition]:
-        """Offsets are negative where the group has committed nothing."""
+    def committed(self, places: Iterable[Place]) -> dict[Place, int]:
+        """Negative where the group has committed nothing."""
         asked = [TopicPartition(*place) for place in places]
         with self._asking():
-            return _checked(self._client.committed(asked, _PATIENCE) if asked else [])
+            return _by_place(self._client.committed(asked, _PATIENCE) if asked else [])
 
     def commit(self, offsets: dict[Place, int]) -> None:
         with self._asking():
@@ -66,9 +66,7 @@ class Offsets:
         }:
             self._known.update(self.places(topic))
         with self._asking():
-            return by_place(
-                _checked(self._client.offsets_for_times(asked, _TIMEOUT) if asked else [])
-            )
+            return _by_place(self._client.offsets_for_times(asked, _TIMEOUT) if asked else [])
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -120,12 +118,8 @@ def _is_end(error: KafkaError) -> bool:
     return error.code() == KafkaError._PARTITION_EOF
 
 
-def _checked(found: list[TopicPartition]) -> list[TopicPartition]:
+def _by_place(found: list[TopicPartition]) -> dict[Place, int]:
     for each in found:
         if each.error:
             raise KafkaException(each.error)
-    return found
-
-
-def by_place(found: list[TopicPartition]) -> dict[Place, int]:
     return {(each.topic, each.partition): each.offset for each in found}

@@ -14,9 +14,10 @@ from stream_app.stats.jit import lazy_jit
 # Standard deviations of the log odds ratio under the alternative, widest last.
 _EFFECT_SCALES = (0.03, 0.1, 0.3, 1.0)
 
-# The alternative's Dirichlet prior weighs as much as this many users. That puts its mass on
-# shares that are off by a few percent, the faults that are hard to see.
-_CONCENTRATION = 1000.0
+# The alternative mixes two Dirichlet priors, each weighing as much as this many users. The tight
+# one sees shares that are off by a few percent; the loose one sees a gross fault in few users.
+_TIGHT, _LOOSE = 1000.0, 30.0
+_LOOSE_WEIGHT = 0.2
 
 # Stands in for a share of zero, so that the evidence stays finite.
 _LEAST_SHARE = 1e-12
@@ -72,12 +73,23 @@ def sample_ratio_evidence(users: NDArray[Any], expected_share: NDArray[Any]) -> 
         all_shares += float(expected_share[i])
     if all_shares <= 0.0:
         return 0.0
+    tight = _dirichlet_evidence(users, expected_share, all_shares, _TIGHT)
+    loose = _dirichlet_evidence(users, expected_share, all_shares, _LOOSE)
+    most = max(tight, loose)
+    mixed = (1 - _LOOSE_WEIGHT) * math.exp(tight - most) + _LOOSE_WEIGHT * math.exp(loose - most)
+    return most + math.log(mixed)
+
+
+@lazy_jit
+def _dirichlet_evidence(
+    users: NDArray[Any], expected_share: NDArray[Any], all_shares: float, concentration: float
+) -> float:
     evidence = all_users = 0.0
     for i in range(len(users)):
         count = float(users[i])
         if count > 0.0:
             share = max(float(expected_share[i]) / all_shares, _LEAST_SHARE)
-            prior = _CONCENTRATION * share
+            prior = concentration * share
             evidence += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
             all_users += count
-    return evidence + math.lgamma(_CONCENTRATION) - math.lgamma(_CONCENTRATION + all_users)
+    return evidence + math.lgamma(concentration) - math.lgamma(concentration + all_users)

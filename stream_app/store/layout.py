@@ -1,6 +1,7 @@
 """What is stored under which key. `docs/architecture.md` describes the format."""
 
 import secrets
+from typing import NamedTuple, Self
 
 from msgspec import Struct, field
 
@@ -17,6 +18,22 @@ OUTBOX = "outbox"  # channel:key: a message not yet acknowledged by Kafka
 
 # Channels of the outbox, in the order in which they are sent.
 JOURNAL, DECISIONS, ALLOCATIONS = CHANNELS = "journal", "decisions", "allocations"
+
+
+class Mail(NamedTuple):
+    """What a field of the outbox stands for."""
+
+    channel: str
+    numbers: list[int]  # a decision's phase, an allocation's phase and epoch, an audit's number
+    experiment: str
+    key: str  # of its record in Kafka
+
+    @classmethod
+    def of(cls, field: str) -> Self:
+        channel, key = field.split(":", 1)
+        kind, rest = key.split("/", 1) if channel == JOURNAL else (channel, key)
+        name, *numbers = rest.rsplit(":", {"experiment": 0, ALLOCATIONS: 2}.get(kind, 1))
+        return cls(channel, list(map(int, numbers)), name, key if channel == JOURNAL else name)
 
 
 def cohorts_key(experiment_id: int) -> str:
@@ -45,6 +62,7 @@ class Head(Struct):
     swept_to: int = 0
     partitions: dict[str, Partition] = {}
     surveyed_at: float = 0.0
+    recreated_at: float = 0.0  # when an input topic was last found to be a new one
     publisher: str = ""  # the worker that is sending the outbox
     publishing_until: float = 0.0
     unmatched: dict[int, int] = {}  # by conversion key

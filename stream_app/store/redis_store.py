@@ -2,12 +2,14 @@
 
 WATCH on the head makes a turn safe: of two that overlap, only the first commits. A token in a
 list makes turns fair, so that they seldom overlap. The token is only a courtesy, and a writer
-that has waited too long for it goes ahead without it.
+that has waited too long for it goes ahead without it. One that was overtaken because its work
+is slow asks for more time on its next try, so that it cannot be overtaken for ever.
 """
 
+import time
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import hiredis
 from redis import exceptions
@@ -18,6 +20,7 @@ from stream_app.store.connection import connect, require_safe, translated
 from stream_app.store.protocol import Changes, Conflict, Field
 
 PATIENCE_SECONDS = 2
+_MOST_EXTRA_SECONDS = 120
 
 _Command = tuple[Any, ...]
 
@@ -33,6 +36,8 @@ class RedisStore:
         self.prefix = key_prefix(namespace)
         self._head = self.prefix + "head"
         self._token = self.prefix + "turn"
+        self._slow = self.prefix + "slow"
+        self._began = self._needs = 0.0  # when this turn began; how long lost ones have taken
         self._turn: Connection | None = None
         self._began_at: bytes | None = None
 
@@ -45,14 +50,26 @@ class RedisStore:
         return head
 
     def begin(self) -> bytes | None:
-        # An empty Redis has no token to wait for.
-        started = self._began_at or self.head()
-        wait = [("BLPOP", self._token, PATIENCE_SECONDS)] if started else []
+        started = self._began_at or self.head()  # an empty Redis has no token to wait for
         with translated(self.url):
             self._turn = self.client.connection_pool.get_connection()
-        head: bytes | None = self._call(*wait, ("WATCH", self._head), ("GET", self._head))[-1]
-        self._began_at = head
-        return head
+        commands: list[_Command] = [
+            ("EXISTS", self._slow),
+            ("WATCH", self._head),
+            ("GET", self._head),
+        ]
+        while True:
+            *waited, slow, _, head = self._call(
+                *[("BLPOP", self._token, PATIENCE_SECONDS)] * bool(started), *commands
+            )
+            if any(waited) or not slow:
+                break
+            self._call(("UNWATCH",))
+        if self._needs > PATIENCE_SECONDS / 2:
+            extra = min(3 * self._needs, _MOST_EXTRA_SECONDS)
+            self._call(("SET", self._slow, 1, "PX", round(1000 * extra)))
+        self._began, self._began_at = time.monotonic(), head
+        return cast(bytes | None, head)
 
     def commit(self, head: bytes, changes: Changes) -> None:
         prefix = self.prefix
@@ -68,10 +85,10 @@ class RedisStore:
         ]
         writes += [("APPEND", prefix + key, data) for key, data in changes.append.items()]
         results = self._call(("MULTI",), *writes, *self._handover(), ("EXEC",))[-1]
-        # The loser of an overlap hands nothing over, which leaves one token again.
-        self._release()
         if results is None:
-            raise Conflict
+            self._lose()
+        self._release()
+        self._needs = 0
         for result in results:
             if isinstance(result, exceptions.RedisError):
                 raise ServerError(f"another program is using the keys {prefix}*: {result}")
@@ -98,12 +115,17 @@ class RedisStore:
         if head != self._began_at:
             # The commit would be refused anyway, and must not be worked out from mixed states.
             self._call(("UNWATCH",))
-            self._release()
-            raise Conflict
+            self._lose()
         return reply
 
+    def _lose(self) -> NoReturn:
+        """The loser of an overlap hands nothing over, which leaves one token again."""
+        self._needs = max(self._needs, time.monotonic() - self._began)
+        self._release()
+        raise Conflict
+
     def _handover(self) -> list[_Command]:
-        return [("DEL", self._token), ("RPUSH", self._token, 1)]
+        return [("DEL", self._token, self._slow), ("RPUSH", self._token, 1)]
 
     def _call(self, *commands: _Command) -> list[Any]:
         """Pipeline the commands, on the turn's connection if there is one."""

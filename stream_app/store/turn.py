@@ -12,6 +12,7 @@ from stream_app.core.cohorts import ENTRY, Cohorts, add_up, shortened
 from stream_app.core.decision import allocation_message, to_json
 from stream_app.core.events import Records
 from stream_app.core.experiment import Audit, Experiment, Fence
+from stream_app.core.partitions import Partition
 from stream_app.core.stopping import Judge
 from stream_app.core.tally import LOG_ENTRIES, TABLE_ENTRIES, Tally
 from stream_app.core.times import iso
@@ -38,7 +39,16 @@ class Turn:
         self._written: dict[int, Tally] = {}
 
     def fence(self) -> Fence:
-        return {key: partition.position for key, partition in self.head.partitions.items()}
+        """After the last event counted."""
+        return {key: each.position for key, each in self._inputs()}
+
+    def fence_ahead(self, *, unread: bool) -> Fence:
+        """After all that was ever read, a lost Redis's share too, and perhaps the backlog."""
+        fence = {}
+        for key, each in self._inputs():
+            fence[key] = max(each.position, each.replay_until, each.end if unread else 0)
+            each.closed_until = max(each.closed_until, fence[key])
+        return fence
 
     def tallies(self, experiments: Sequence[Experiment]) -> list[Tally]:
         """To change one, do it in place and call `save_tally`."""
@@ -120,6 +130,9 @@ class Turn:
 
     def send(self, channel: str, key: str, message: bytes) -> None:
         self.changes.put[layout.OUTBOX][f"{channel}:{key}"] = message
+
+    def _inputs(self) -> list[tuple[str, Partition]]:
+        return [pair for pair in self.head.partitions.items() if not pair[1].retired]
 
     def commit(self) -> None:
         head, state = self.head, self.state

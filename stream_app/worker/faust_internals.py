@@ -87,10 +87,7 @@ class _Fetching(driver.AIOKafkaConsumerThread):
 
     async def commit_bookmarks(self, bookmarks: Bookmarks) -> None:
         consumer = self._ensure_consumer()
-        offsets = {
-            tp: (bookmarks[tp].offset, bookmarks[tp].partition)
-            for tp in consumer.assignment() & bookmarks.keys()
-        }
+        offsets = {tp: bookmarks[tp].offset for tp in consumer.assignment() & bookmarks.keys()}
         try:
             if offsets:
                 await asyncio.wait_for(consumer.commit(offsets), 2)
@@ -119,19 +116,21 @@ class _Fetching(driver.AIOKafkaConsumerThread):
             if not isinstance(fetched, FetchResult):
                 fetched.check_raise()
             if fetched.check_assignment(tp):
-                records, end = _unpack(fetched._partition_records, share)
+                records, end, unread = _unpack(fetched._partition_records, share)
                 state.consumed_to(end)
                 if fetched._partition_records._records.has_next():
                     fetcher._records[tp] = fetched  # the rest is for the next round
-                yield Chunk(key, tp.topic, tp.partition, offset, end, state.lso or end, records)
+                yield Chunk(
+                    key, tp.topic, tp.partition, offset, end, state.lso or end, records, unread
+                )
 
 
-def _unpack(fetched: Any, share: int) -> tuple[list[Record], int]:
-    """The committed records and the next offset, with no Python code run per record."""
+def _unpack(fetched: Any, share: int) -> tuple[list[Record], int, int | None]:
+    """The committed records, the next offset and `Chunk.unread`. No Python runs per record."""
     records: list[Record] = []
     fetched._records_iterator = None  # unused, and a cycle that would keep the fetch in memory
     batches, start = fetched._records, fetched.next_fetch_offset
-    end, size = start, 0
+    end, size, unread = start, 0, None
     while len(records) * share < _ROUND_RECORDS and size * share < _ROUND_BYTES:
         batch = batches.next_batch()
         if batch is None:
@@ -146,13 +145,17 @@ def _unpack(fetched: Any, share: int) -> tuple[list[Record], int]:
             if batch.is_control_batch or batch.producer_id in fetched._aborted_producers:
                 continue
         before = len(records)
-        records += batch
+        try:
+            records += batch if unread is None else ()
+        except UnicodeDecodeError:
+            del records[before:]
+            unread = max(start, batch.base_offset)
         if len(records) > before:
             size += (len(records) - before) * len(records[-1].value or b"")
     if records and records[0].offset < start:  # a fetch begins at a batch's boundary
         records = [record for record in records if record.offset >= start]
     fetched.next_fetch_offset = end
-    return records, end
+    return records, end, unread
 
 
 class _Consumer(driver.Consumer):

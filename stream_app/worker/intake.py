@@ -3,7 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +16,12 @@ from stream_app.engine import Engine, Processed
 from stream_app.ingest.decoder import Decoder
 from stream_app.ingest.formats import Format
 from stream_app.kafka.dead_letters import DeadLetter, DeadLetters
+from stream_app.kafka.offsets import Reader
 from stream_app.settings import Settings
 from stream_app.store.turn import Turn
 from stream_app.web.metrics import WorkerMetrics
 from stream_app.worker import rounds
-from stream_app.worker.rounds import Chunk
+from stream_app.worker.rounds import Chunk, Record
 
 _DETAILS = {
     "unknown_experiment": "no experiment has this name",
@@ -41,7 +44,7 @@ class Intake:
         metrics: WorkerMetrics,
         survey: Callable[[], None],
     ) -> None:
-        self._batch_size = settings.batch_size
+        self._settings = settings
         self._formats = formats
         self._engine = engine
         self._metrics = metrics
@@ -55,9 +58,9 @@ class Intake:
         began, reading = time.time(), self._engine.reading()
         if reading is not self._reading:
             self._reading, self._decoders = reading, rounds.decoders_for(self._formats, reading)
-        chunks = sorted(chunks, key=lambda chunk: chunk.topic)
+        chunks = sorted(map(self._whole, chunks), key=lambda chunk: chunk.topic)
         events, rejected, ignored = rounds.decode(chunks, self._decoders)
-        for batch in rounds.batches(chunks, events, reading, self._batch_size):
+        for batch in rounds.batches(chunks, events, reading, self._settings.batch_size):
             count = partial(self._count, chunks=chunks, batch=batch, rejected=rejected, sent={})
             try:
                 processed, letters = self._engine.writer.transact(partial(count, looked=False))
@@ -71,6 +74,23 @@ class Intake:
         oldest = min((chunk.records[0].timestamp for chunk in chunks if chunk.records), default=0)
         if oldest > 0:
             self._metrics.batch(time.time() - began, max(0, time.time() - oldest / 1000))
+
+    def _whole(self, chunk: Chunk) -> Chunk:
+        """Read what the consumer could not with another client, leaving out bad headers."""
+        if chunk.unread is None:
+            return chunk
+        place, records = (chunk.topic, chunk.number), list(chunk.records)
+        with closing(Reader(self._settings, {place: chunk.unread})) as reader:
+            for message in reader.read({place: chunk.end}):
+                record = Record(
+                    message.offset() or 0, message.timestamp()[1], message.key(), message.value()
+                )
+                if record.offset >= chunk.end:
+                    break
+                with suppress(UnicodeDecodeError, SystemError):
+                    record = record._replace(headers=cast(Any, message.headers()) or ())
+                records.append(record)
+        return chunk._replace(records=records, unread=None)
 
     def _count(
         self,

@@ -1,14 +1,15 @@
 """What has been published before, which is how Redis is rebuilt and no decision is made twice."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from stream_app import control
 from stream_app.core import lifecycle
+from stream_app.core.definition import Definition
 from stream_app.core.experiment import Experiment
 from stream_app.kafka.offsets import Offsets, Place, Reader
 from stream_app.settings import Settings
@@ -22,6 +23,11 @@ _log = logging.getLogger(__name__)
 class Published(NamedTuple):
     phase: int
     decision: str
+
+
+class Restored(NamedTuple):
+    recount: list[Experiment]  # whose counts were lost too
+    edits: list[Definition]  # applied after Redis lost its data and before any worker noticed
 
 
 class _Decided(msgspec.Struct):
@@ -64,23 +70,26 @@ class Journal:
                 else:
                     self._note_decision(value)
 
-    def restore(self, turn: Turn, now: float) -> list[Experiment]:
-        """Put back whatever Redis has lost. Returns the experiments whose counts it lost too."""
-        recount = []
-        for name, known in self.experiments.items():
-            if not _lost(known, turn):
+    def restore(self, turn: Turn) -> Restored:
+        """Put back whatever Redis has lost."""
+        restored = Restored([], [])
+        fields = [f"{name}:{known.audits}" for name, known in self.experiments.items()]
+        audits = turn.state.store.get(layout.HISTORY, fields)
+        unsent = turn.state.store.get_all(layout.OUTBOX)
+        for known, field, audit in zip(self.experiments.values(), fields, audits, strict=True):
+            # Commands run on an old snapshot raise its version too, but write another history.
+            if not _lost(known, turn) and audit == self._history.get(field, audit):
                 continue
-            stored = turn.experiments.get(name)
-            _log.warning("restored an experiment from the journal", extra={"experiment": name})
-            self._put_back(turn, known)
+            _log.warning(
+                "restored an experiment from the journal", extra={"experiment": known.name}
+            )
+            stored = turn.experiments.get(known.name)
+            self._put_back(turn, known, unsent)
             if known.live and (stored is None or stored.id != known.id):
-                recount.append(known)
+                restored.recount.append(known)
             if stored and stored.state != "deleted" and stored.defined_at > known.defined_at:
-                # It was applied after Redis lost its data and before any worker noticed.
-                edit = [stored.definition]
-                restarted = control.needing_new_phase(turn.experiments, edit)
-                control.apply(turn, edit, WORKER, now, restarted)
-        return recount
+                restored.edits.append(stored.definition)
+        return restored
 
     def is_ahead(self, turn: Turn) -> bool:
         """Whether Redis lacks something that it once published."""
@@ -93,18 +102,18 @@ class Journal:
             if stored is None or stored.state == "deleted" or stored.decision == decision:
                 continue
             if phase >= stored.phase:
-                partitions = turn.head.partitions.items()
-                read = {key: max(each.position, each.replay_until) for key, each in partitions}
+                read = turn.fence_ahead(unread=False)
                 adopted = lifecycle.adopt(replace(stored, phase=phase), decision, now, read)
                 turn.record(adopted, "decide", WORKER, now, "as already published")
 
-    def _put_back(self, turn: Turn, known: Experiment) -> None:
+    def _put_back(self, turn: Turn, known: Experiment, unsent: Iterable[str]) -> None:
         turn.restore(replace(known, unmatched_before=0))
         fields = [f"{known.name}:{number}" for number in range(1, known.audits + 1)]
         history = {field: self._history[field] for field in fields if field in self._history}
         turn.changes.put[layout.HISTORY].update(history.items())
-        superseded = [f"experiment/{known.name}", *(f"history/{field}" for field in history)]
-        turn.changes.drop[layout.OUTBOX] += [f"{layout.JOURNAL}:{key}" for key in superseded]
+        turn.changes.drop[layout.OUTBOX] += [
+            f for f in unsent if layout.Mail.of(f).experiment == known.name
+        ]
         if known.decision:  # the outbox leaves it out if it did reach its topic
             turn.send(layout.DECISIONS, known.decision_id, known.decision.encode())
 

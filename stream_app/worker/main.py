@@ -91,10 +91,11 @@ async def _consume(settings: Settings, service: Service) -> NoReturn:
     gc.freeze()
     gc.disable()
 
-    @app.timer(_COLLECT_SECONDS)
-    async def collect_garbage() -> None:
+    def collect_garbage() -> None:
         gc.collect()
+        loop.call_later(_COLLECT_SECONDS, collect_garbage)
 
+    collect_garbage()
     running = asyncio.create_task(run())
     await asyncio.wait(
         [running, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED"

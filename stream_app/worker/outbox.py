@@ -7,6 +7,7 @@ from stream_app.errors import Unavailable
 from stream_app.kafka.sender import DELIVERY_SECONDS, Sender
 from stream_app.settings import Settings
 from stream_app.store import layout
+from stream_app.store.layout import Mail
 from stream_app.store.turn import Turn, Writer
 from stream_app.web.metrics import WorkerMetrics
 from stream_app.worker.journal import Journal
@@ -59,20 +60,18 @@ class Outbox:
             return self._rest(error, now)
         self._sending = self._writer.transact(lambda turn: self._claim(turn, now))
         missing = set()
-        for field in sorted(self._sending or (), key=_order):
-            channel, key = field.split(":", 1)
-            if channel in missing or self._published(field):
+        letters = [(Mail.of(field), field, data) for field, data in (self._sending or {}).items()]
+        letters.sort(key=lambda each: (layout.CHANNELS.index(each[0].channel), each[0].numbers))
+        for mail, field, data in letters:
+            if mail.channel in missing or self._published(mail):
                 continue
             try:
-                self._sender.require(self._topics[channel])
+                self._sender.require(self._topics[mail.channel])
             except Unavailable as error:
-                missing.add(channel)
-                self._rest(error, now, channel)
+                missing.add(mail.channel)
+                self._rest(error, now, mail.channel)
             else:
-                key = key if channel == layout.JOURNAL else _numbered(field)[0]
-                self._sender.send(
-                    field, self._topics[channel], key.encode(), (self._sending or {})[field]
-                )
+                self._sender.send(field, self._topics[mail.channel], mail.key.encode(), data)
         return None
 
     def _claim(self, turn: Turn, now: float) -> dict[str, bytes] | None:
@@ -97,7 +96,7 @@ class Outbox:
                 done.append(field)
                 if channel == layout.DECISIONS:
                     _log.info("published a decision", extra={"id": field.partition(":")[2]})
-            elif self._published(field):
+            elif self._published(Mail.of(field)):
                 done.append(field)
         self._writer.has_mail = False
         self._writer.has_mail |= self._writer.transact(
@@ -112,12 +111,14 @@ class Outbox:
             turn.head.publishing_until = 0
         return not waiting.items() <= sent.items()
 
-    def _published(self, field: str) -> bool:
+    def _published(self, mail: Mail) -> bool:
         """Whether this is a decision for a phase that already has one in Kafka."""
-        if not field.startswith(layout.DECISIONS):
-            return False
-        name, (phase,) = _numbered(field)
-        return name in self._journal.decisions and self._journal.decisions[name].phase >= phase
+        known = self._journal.decisions.get(mail.experiment)
+        return (
+            mail.channel == layout.DECISIONS
+            and known is not None
+            and known.phase >= mail.numbers[0]
+        )
 
     def _rest(self, error: Unavailable, now: float, channel: str = layout.DECISIONS) -> None:
         self._metrics.error("publish")
@@ -126,15 +127,3 @@ class Outbox:
             self._quiet_until[channel] = now + _REPEAT_LOG_SECONDS
         if channel == layout.DECISIONS:
             self._resting_until = now + _RETRY_SECONDS
-
-
-def _numbered(field: str) -> tuple[str, list[int]]:
-    """The experiment, then the phase and any epoch, of a decision or an allocation."""
-    channel, key = field.split(":", 1)
-    name, *numbers = key.rsplit(":", 1 if channel == layout.DECISIONS else 2)
-    return name, list(map(int, numbers))
-
-
-def _order(field: str) -> tuple[int, list[int]]:
-    channel = field.partition(":")[0]
-    return layout.CHANNELS.index(channel), [] if channel == layout.JOURNAL else _numbered(field)[1]

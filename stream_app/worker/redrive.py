@@ -11,7 +11,7 @@ from stream_app.core.routing import UNKNOWN_EXPERIMENT, UNKNOWN_VARIANT, Router
 from stream_app.engine import Engine
 from stream_app.ingest.formats import parse_formats
 from stream_app.kafka.dead_letters import DeadLetter, DeadLetters
-from stream_app.kafka.offsets import Offsets, Reader, by_place
+from stream_app.kafka.offsets import Offsets, Reader
 from stream_app.kafka.sender import Sender
 from stream_app.settings import Settings
 from stream_app.store.state import State
@@ -32,7 +32,7 @@ class Outstanding:
         self._settings = settings
         self._offsets = Offsets(settings, group=f"{settings.namespace}.redrive")
         places = self._offsets.places(settings.dead_letters_topic)
-        done, self._ends = by_place(self._offsets.committed(places)), self._offsets.ends(places)
+        done, self._ends = self._offsets.committed(places), self._offsets.ends(places)
         self._starts = {
             place: done[place] if start <= done[place] <= self._ends[place] else start
             for place, start in self._offsets.starts(places).items()

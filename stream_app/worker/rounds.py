@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,14 @@ from stream_app.stats.jit import jit
 _offset, _timestamp, _value = map(attrgetter, ("offset", "timestamp", "value"))
 
 
-class Record(Protocol):
+class Record(NamedTuple):
+    """The fields that aiokafka's records have too."""
+
     offset: int
     timestamp: int
     key: bytes | None
     value: bytes | None
-    headers: list[tuple[str, bytes]]
+    headers: Sequence[tuple[str, bytes]] = ()
 
 
 class Bookmark(NamedTuple):
@@ -46,6 +48,8 @@ class Chunk(NamedTuple):
     end: int
     available: int
     records: list[Record]
+    # From this offset on they are missing: aiokafka cannot pass a header name that is not UTF-8.
+    unread: int | None = None
 
     def record_at(self, position: int) -> Record:
         return self.records[bisect_left(self.records, position >> INDEX_BITS, key=_offset)]

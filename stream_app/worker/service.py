@@ -69,7 +69,8 @@ class Service:
     def start(self, definitions: list[Definition]) -> None:
         self._recover()
         self._engine.reading()  # refuses the wrong secret
-        self._writer.transact(lambda turn: control.apply(turn, definitions, WORKER, time.time()))
+        for name in self._writer.transact(lambda turn: _apply_at_start(turn, definitions)):
+            _log.warning("left as stored: `apply` changes it", extra={"experiment": name})
 
     def handle(self, chunks: list[Chunk]) -> None:
         """Server failures are retried here, with the next round. Anything else is fatal."""
@@ -133,16 +134,17 @@ class Service:
         self._store.require_safe()
         self._journal.catch_up()
         extents = self._look()
-        offsets = self._offsets.committed((each.topic, each.number) for each in extents.values())
-        # Each was committed with its partition's key, so none of a deleted topic's can match.
-        committed = {each.metadata or "": each.offset << INDEX_BITS for each in offsets}
+        committed = self._offsets.committed((each.topic, each.number) for each in extents.values())
 
         def work(turn: Turn) -> survey.Findings:
             now = time.time()
-            recount = self._journal.restore(turn, now)
+            recount, edits = self._journal.restore(turn)
             findings = survey.survey(turn, extents, self._look, now)
             if self._journal.experiments:  # without any, this deployment has no past
-                survey.rewind(turn, recount, committed)
+                survey.rewind(turn, recount, committed, findings, now)
+            control.apply(
+                turn, edits, WORKER, now, control.needing_new_phase(turn.experiments, edits)
+            )
             self._journal.adopt_decisions(turn, now)
             return findings
 
@@ -201,3 +203,13 @@ class Service:
         self._problem = problem
         self._metrics.error("kafka" if problem.startswith("Kafka") else "redis")
         time.sleep(_RETRY_SECONDS)
+
+
+def _apply_at_start(turn: Turn, definitions: list[Definition]) -> set[str]:
+    """A restart must neither fail on nor undo a new phase or a deletion. Returns the skipped."""
+    skipped = control.needing_new_phase(turn.experiments, definitions)
+    skipped |= {name for name, each in turn.experiments.items() if each.state == "deleted"}
+    control.apply(
+        turn, [each for each in definitions if each.name not in skipped], WORKER, time.time()
+    )
+    return skipped & {each.name for each in definitions}

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from stream_app.core.events import INDEX_BITS
 from stream_app.core.experiment import Experiment
 from stream_app.core.partitions import Partition
-from stream_app.kafka.offsets import Offsets
+from stream_app.kafka.offsets import Offsets, Place
 from stream_app.kafka.topics import Topics
 from stream_app.store.turn import WORKER, Turn
 
 # If no worker looked for this long, a deleted topic may have held records that nobody saw.
 _UNWATCHED_SECONDS = 10
+_STALE_COMMIT_SECONDS = 60
 
 # By key, each partition as a store that had read none of it would have it.
 Extents = dict[str, Partition]
@@ -50,8 +51,22 @@ def survey(turn: Turn, extents: Extents, look_again: Callable[[], Extents], now:
     return findings
 
 
-def rewind(turn: Turn, recount: list[Experiment], committed: dict[str, int]) -> None:
+def rewind(
+    turn: Turn,
+    recount: list[Experiment],
+    committed: dict[Place, int],
+    findings: Findings,
+    now: float,
+) -> None:
     """After Redis lost data: go back for restored experiments, and note what was read before."""
+    for known in recount:
+        experiment = turn.experiments[known.name]
+        if (gone := known.began.keys() - turn.head.partitions) and not experiment.data_loss:
+            why = f"topic {min(gone).partition(':')[0]} was recreated or is no longer read"
+            _mark(turn, experiment, why, findings, now)
+    # For a moment, workers go on committing a deleted topic's offsets to its successor.
+    if now < turn.head.recreated_at + _STALE_COMMIT_SECONDS:
+        committed = {}
     for key, partition in turn.head.partitions.items():
         fences = (
             fence.get(key, 0)
@@ -59,8 +74,12 @@ def rewind(turn: Turn, recount: list[Experiment], committed: dict[str, int]) -> 
             for closure in experiment.closures
             for fence in (closure.start, closure.end or {})
         )
-        reached = max(partition.position, committed.get(key, 0), *fences)
-        partition.replay_until = min(partition.end, max(partition.replay_until, reached))
+        offset = committed.get((partition.topic, partition.number), 0)
+        reached = max(partition.position, offset << INDEX_BITS, partition.replay_until)
+        fenced = max(fences, default=0)
+        if fenced > partition.closed_until:  # else it was set over a backlog, and not yet reached
+            reached = max(reached, fenced)
+        partition.replay_until = min(partition.end, reached)
         began = [each.began[key] for each in recount if key in each.began]
         partition.position = min([partition.position, *began])
 
@@ -68,7 +87,8 @@ def rewind(turn: Turn, recount: list[Experiment], committed: dict[str, int]) -> 
 def set_aside(turn: Turn, topics: Collection[str]) -> None:
     """A topic that is no longer an input must not look like a backlog for ever."""
     for partition in turn.head.partitions.values():
-        if partition.topic not in topics:
+        partition.retired = partition.topic not in topics
+        if partition.retired:
             partition.end = partition.replay_until = partition.position
 
 
@@ -81,13 +101,13 @@ def _restructure(
 ) -> None:
     stored = turn.head.partitions
     topics = {each.topic for each in extents.values()}
-    new_topics = topics - {each.topic for each in stored.values()}
     gaps: dict[str, tuple[float, str]] = {}  # key: the position before which events are gone, why
     for key, old in list(stored.items()):
         extent = extents.get(key)
         if old.topic in topics and (extent is None or old.position > extent.end):
             del stored[key]
             findings.recreated.add(old.topic)
+            turn.head.recreated_at = now
             if unwatched or old.position < old.end or extent:
                 gaps[key] = (float("inf"), f"topic {old.topic} was recreated or cut short")
     for key, extent in extents.items():
@@ -106,15 +126,13 @@ def _restructure(
         reasons = [
             why for key, (until, why) in gaps.items() if experiment.began.get(key, until) < until
         ]
-        reasons += [
-            f"topic {topic} was recreated"
-            for key in experiment.began.keys() - extents.keys()
-            if (topic := key.partition(":")[0]) in new_topics
-        ]
         began = {key: stored[key].position for key in extents} | experiment.began
         if reasons and not experiment.data_loss:
-            findings.lost.append(experiment.name)
-            marked = replace(experiment, began=began, data_loss=reasons[0])
-            turn.record(marked, "data_loss", WORKER, now, reasons[0])
+            _mark(turn, replace(experiment, began=began), reasons[0], findings, now)
         elif began != experiment.began:
             turn.save(replace(experiment, began=began))
+
+
+def _mark(turn: Turn, experiment: Experiment, why: str, findings: Findings, now: float) -> None:
+    findings.lost.append(experiment.name)
+    turn.record(replace(experiment, data_loss=why), "data_loss", WORKER, now, why)

@@ -5,7 +5,6 @@
 
 import json
 import time
-from dataclasses import dataclass, field
 
 from stream_app import control
 from stream_app.core.definition_file import parse_definitions
@@ -32,15 +31,6 @@ experiments:
 """
 
 
-@dataclass
-class _Record:
-    offset: int
-    timestamp: int
-    value: bytes | None
-    key: bytes | None = None
-    headers: list[tuple[str, bytes]] = field(default_factory=list)
-
-
 def warm_up() -> None:
     """Run two small experiments to their decisions, through the worker's own code."""
     now = time.time()
@@ -50,8 +40,8 @@ def warm_up() -> None:
     )
     engine.writer.transact(lambda turn: turn.head.partitions.update(p=Partition("t", 0, 0, 0)))
     reading = engine.reading()
-    records = [_Record(n, 0, json.dumps(_events(n)).encode()) for n in range(600)]
-    chunks = [rounds.Chunk("p", "t", 0, 0, len(records), len(records), [*records])]
+    records = [rounds.Record(n, 0, None, json.dumps(_events(n)).encode()) for n in range(600)]
+    chunks = [rounds.Chunk("p", "t", 0, 0, len(records), len(records), records)]
     events = rounds.decode(chunks, rounds.decoders_for(parse_formats(None, ["t"]), reading)).events
     for batch in rounds.batches(chunks, events, reading, 200):
         engine.process(batch, now)

@@ -41,10 +41,18 @@ def test_a_backlog_read_evenly_holds_nothing():
 
 
 def test_a_producer_that_runs_behind_holds_while_it_is_delivering():
-    rig = rig_with(Partition("conversions", 0, position=9, end=9, time=T0))
+    rig = rig_with(Partition("conversions", 0, position=9, end=9, time=T0, caught_up=True))
     read(rig, [], Stretch("read", 0, 0, 0, LAST))
     read(rig, [], Stretch("other", 9, 10, 10, T0 + 60))
     assert read(rig, EVENTS, Stretch("read", 0, 1, 1, LAST)) == []
     assert rig.status().waiting_for == ["partition_skew"]
     rig.now += 60
     assert rig.status().waiting_for == []
+
+
+def test_a_deadline_that_every_partition_has_passed_ends_a_held_experiment():
+    rig = rig_with(Partition("conversions", 0, position=5, end=9, time=T0 + DAY + 60))
+    rig.apply({"stop": {"min_duration": "9d", "max_duration": "1d"}})
+    assert [each.reason for each in read(rig, EVENTS, Stretch("read", 0, 1, 1, LAST))] == [
+        "max_duration"
+    ]

@@ -1,7 +1,11 @@
 """Garbage is set aside whole, and comes back once its cause is fixed."""
 
+import asyncio
 import base64
 import json
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.record.util import calc_crc32c
 
 from tests.e2e.deployment import Deployment
 from tests.events import NEVER, conversion, exposure
@@ -76,3 +80,26 @@ def test_nothing_is_committed_past_a_dead_letter_that_kafka_does_not_have(apache
         app.drain()
         assert [each.value() for each in app.dead_letters()] == [b"garbage"]
         assert app.counts()["A"] == (0, 1)
+
+
+async def produce_with_latin1_header(address, topic, value):
+    """No Python client sends one, so the bytes are changed after the batch is built."""
+    async with AIOKafkaProducer(bootstrap_servers=address) as producer:
+        batch = producer.create_batch()
+        batch.append(key=None, value=value, timestamp=None, headers=[("caf?", b"")])
+        data = bytearray(batch._build().replace(b"caf?", b"caf\xe9"))
+        data[17:21] = calc_crc32c(bytes(data[21:])).to_bytes(4)
+        batch._build = lambda: data
+        await (await producer.send_batch(batch, topic, partition=0))
+
+
+def test_a_header_name_that_is_not_utf8_stops_nothing(apache_kafka, settings):
+    with Deployment(apache_kafka, settings) as app:
+        app.produce([exposure("u1", "A")])
+        for value in (encoded(exposure("u2", "A")), b"garbage"):
+            asyncio.run(produce_with_latin1_header(settings.kafka, app.topic, value))
+        app.produce([exposure("u3", "B")])
+        app.start("--experiments", app.file({}))
+        app.drain()
+        assert app.counts() == {"A": (0, 2), "B": (0, 1)}
+        assert [each.value() for each in app.dead_letters()] == [b"garbage"]

@@ -83,7 +83,8 @@ def test_overwhelming_evidence_stays_finite():
 
 def test_sample_ratio_is_the_dirichlet_multinomial_bayes_factor():
     users, share = np.array([480.0, 300, 220]), np.array([0.5, 0.3, 0.2])
-    alternative = stats.dirichlet_multinomial.logpmf(users, 1000 * share, 1000)
+    tight, loose = (stats.dirichlet_multinomial.pmf(users, n * share, 1000) for n in (1000, 30))
+    alternative = math.log(0.8 * tight + 0.2 * loose)
     expected = alternative - stats.multinomial.logpmf(users, 1000, share)
     assert sample_ratio_evidence(users, share) == pytest.approx(expected)
     assert sample_ratio_evidence(users, 10 * share) == pytest.approx(expected)
@@ -95,6 +96,10 @@ def test_a_variant_that_should_get_no_traffic():
     without = sample_ratio_evidence(np.array([510.0, 490]), np.array([0.5, 0.5]))
     assert sample_ratio_evidence(np.array([510.0, 490, 0]), share) == pytest.approx(without)
     assert math.log(1000) < sample_ratio_evidence(np.array([510.0, 490, 3]), share) < math.inf
+
+
+def test_a_gross_mismatch_is_raised_in_few_users():
+    assert sample_ratio_evidence(np.array([450.0, 300]), np.full(2, 0.5)) > math.log(1000)
 
 
 def test_a_correct_split_is_rarely_raised():

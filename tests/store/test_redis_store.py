@@ -1,7 +1,9 @@
 """Turns, raced on a real server."""
 
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
@@ -10,6 +12,7 @@ from stream_app.store import redis_store
 from stream_app.store.protocol import Changes, Conflict
 from stream_app.store.redis_store import RedisStore
 from stream_app.store.state import State
+from stream_app.store.turn import Writer
 from tests.events import Rig, visitors
 from tests.truth import Truth
 
@@ -58,3 +61,22 @@ def test_a_later_storage_format_is_refused(open_store):
     store.commit(b'{"format": 2, "pages": "anything"}', Changes())
     with pytest.raises(ServerError, match="storage format 2"):
         State(store).refresh()
+
+
+def test_a_writer_slower_than_the_others_patience_still_commits(open_store, monkeypatch):
+    monkeypatch.setattr(redis_store, "PATIENCE_SECONDS", 0.1)
+    slow, eager, done = Writer(State(open_store())), Writer(State(open_store())), Event()
+    slow.transact(lambda turn: None)
+
+    def interfere():
+        while not done.wait(0.01):
+            eager.transact(lambda turn: None)
+
+    tries = []
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(interfere)
+        try:
+            slow.transact(lambda turn: len(tries) < 9 and tries.append(time.sleep(0.5)))
+        finally:
+            done.set()
+    assert 2 <= len(tries) < 9

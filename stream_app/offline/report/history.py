@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.core.cohorts import CONVERSIONS, USERS, Ints, lag_edge, period_of
+from stream_app.core.cohorts import CONVERSIONS, USERS, Ints, lag_edge
 from stream_app.core.decision import Decision
 from stream_app.core.experiment import Experiment, Floats
 from stream_app.core.stopping import Judge
@@ -60,7 +60,7 @@ class Recorder:
 def rebuilt(judge: Judge, decision: Decision | None) -> History:
     """The table knows the period of each exposure, and roughly how long each conversion took."""
     experiment, tally, cohorts = judge.experiment, judge.tally, judge.cohorts()
-    period, slots = period_of(experiment.definition), len(experiment.slots)
+    period, slots = experiment.period, len(experiment.slots)
     start = tally[START] // period * period
     width = period * max(1, math.ceil((tally[NOW] - start) / period / MOST_MOMENTS))
     ends = np.arange(start + width, tally[NOW], width)

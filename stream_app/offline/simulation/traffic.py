@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.core.cohorts import CONVERSIONS, ENTRY, STEP, USERS, Ints, cell_of, period_of
+from stream_app.core.cohorts import CONVERSIONS, ENTRY, STEP, USERS, Ints, cell_of
 from stream_app.core.events import Records
 from stream_app.core.experiment import OTHER_SEGMENT, Experiment, Floats
 from stream_app.core.times import DAY
@@ -38,7 +38,7 @@ class Traffic:
         self._random = random
         self._lags = lags
         self._spacing = DAY / scenario.users_per_day
-        self._period = period_of(experiment.definition)
+        self._period = experiment.period
         self._segmented = len(experiment.segments) > 1
         self._reported = self.shares[:, None] * (1 - np.array(scenario.lost))
         self._changes = sorted(scenario.changes)
