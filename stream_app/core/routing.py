@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+import json
 import re
 from collections.abc import Iterable
 
@@ -36,7 +37,7 @@ _Route = tuple[int, int, int, int, bool, int]
 
 
 def conversion_key(metric: str, experiment: str | None) -> int:
-    digest = hashlib.blake2s(repr((metric, experiment)).encode(), digest_size=8).digest()
+    digest = hashlib.blake2s(json.dumps([metric, experiment]).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 
 

@@ -159,7 +159,7 @@ def test_parquet_needs_the_extra(save, monkeypatch):
     with pytest.raises(InputError, match="cannot read"):
         counts(save(b"PAR1 and no more"))
     monkeypatch.setitem(sys.modules, "polars", None)
-    with pytest.raises(InputError, match=r"pip install 'stream-app\[files\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[files\]'"):
         counts(save(b"PAR1"))
     assert counts(save(TABLE)) == COUNTS
 

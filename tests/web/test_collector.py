@@ -94,6 +94,7 @@ def test_lag_outbox_and_a_rebuild_come_from_the_head():
     assert scraper.values(catalogue.LAG, "topic", "partition") == {("t", "0"): 7}
     assert "rebuilding" in scraper.values(catalogue.WAITING_FOR, "condition")
     assert scraper.values(catalogue.UNSENT, "channel")["decisions"] == 0
+    rig.turn(lambda turn: turn.head.partitions.clear())
     rig.do(control.stop)
     assert scraper.values(catalogue.UNSENT, "channel")["decisions"] == 1
 
