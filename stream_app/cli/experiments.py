@@ -1,7 +1,9 @@
 """Commands that read and change experiments in Redis."""
 
 import itertools
+import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,6 +52,8 @@ def apply(
     if new_phase and not only and len(chosen) > 1:
         # In a file of many, those that need no new phase must not lose their counts to a slip.
         restarted = control.needing_new_phase(state.experiments, chosen)
+        if not restarted:
+            raise InputError(f"no edit in {file} needs a new phase: name one with --only NAME")
     else:
         restarted = {each.name for each in chosen if new_phase}
     if dry_run:
@@ -58,6 +62,13 @@ def apply(
         plans = Writer(state).transact(
             lambda turn: control.apply(turn, chosen, _actor(), time.time(), restarted)
         )
+    for each in chosen:
+        stop = each.stop
+        if stop.rule != "never" and (stop.max_duration or math.inf) < (stop.min_duration or 0):
+            problem = (
+                f"max_duration is under min_duration ({stop.min_duration}), so no variant can win"
+            )
+            print(f"warning: {each.name}: {problem}", file=sys.stderr)
     for plan in plans:
         if as_json:
             print_json(plan._asdict() | {"dry_run": dry_run})
@@ -181,7 +192,7 @@ def forget(
     if as_json:
         print_json({"erased": erased})
     else:
-        print(f"Erased {erased} enrolments and conversions, and any assignments.")
+        print(f"Enrolments and conversions erased: {erased}. Any assignments are gone too.")
 
 
 def _change(

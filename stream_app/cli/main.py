@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,7 +20,6 @@ from stream_app.cli import (
 from stream_app.errors import InputError, ServerError
 
 app = typer.Typer(
-    help="Decide A/B/n experiments and run bandits on Kafka events.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,6 +34,23 @@ app.add_typer(evaluate.commands)
 app.add_typer(simulate.commands)
 app.add_typer(files.commands)
 app.add_typer(report.commands)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("stream-app"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Decide A/B/n experiments and run bandits on Kafka events."""
 
 
 def main() -> None:

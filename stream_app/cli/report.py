@@ -48,10 +48,10 @@ def report(
         raise InputError("reports need Matplotlib: in the checkout, pip install '.[report]'")
     _check_output(output, [*(files or ()), *filter(None, [experiments])], as_json)
 
+    from stream_app.core.wording import listed
     from stream_app.offline.replay import replay
     from stream_app.offline.report.history import Recorder
     from stream_app.offline.report.subject import from_replay, from_store
-    from stream_app.offline.report.wording import listed
 
     if files:
         options = file_options.read_options(columns, format, name, dates, keep_order)

@@ -107,7 +107,8 @@ def _listed(flag: str, text: str, parse: Callable[[str], T]) -> tuple[T, ...]:
     try:
         return tuple(parse(part.strip()) for part in text.split(","))
     except ValueError as error:
-        raise InputError(f"{flag} {text}: {error}") from None
+        problem = "write shares as fractions, such as 0.04" if "%" in text else error
+        raise InputError(f"{flag} {text}: {problem}") from None
 
 
 def _delay(text: str) -> "Delay":

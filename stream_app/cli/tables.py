@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from stream_app.core.wording import chance
 from stream_app.stats.summary import VariantResult
 
 if TYPE_CHECKING:
@@ -59,10 +60,12 @@ def variants_table(variants: Sequence[VariantResult], *, weights: bool = False) 
             each.name,
             f"{each.users:,}",
             f"{each.conversions:,}",
-            _percent(each.rate),
-            "–".join(map(_percent, each.interval)),
-            "" if each.lift is None else f"{each.lift:+.1%}",
-            f"{each.p_best:.1%}",
+            _percent(each.rate) if each.users else "",
+            "–".join(map(_percent, each.interval)) if each.users else "",
+            f"{each.lift:+.1%}"
+            if each.lift is not None and each.users and variants[0].users
+            else "",
+            chance(each.p_best),
             f"{each.expected_loss:.3g}",
             *([f"{each.weight:.1%}"] if weights else []),
         ]
@@ -107,7 +110,11 @@ def _notes(status: "Status", live: bool) -> Iterable[str]:
     elif status.rule == "value_remaining":
         yield f"Value remaining: {status.value_remaining:.2%} of the leader's rate."
     for name in status.waiting_for:
-        yield f"Waiting for {name}: {WAITING_FOR[name]}."
+        yield (
+            "Runs until stopped."
+            if name == "never"
+            else f"Waiting for {name}: {WAITING_FOR[name]}."
+        )
     if status.data_loss:
         yield f"Data was lost: {status.data_loss}."
     if live and status.event_time is None:

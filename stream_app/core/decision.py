@@ -134,11 +134,11 @@ def allocation_message(experiment: Experiment) -> dict[str, Any]:
 def _summary(verdict: Verdict, variants: list[VariantResult], significant: bool) -> str:
     users = f"after {sum(variant.users for variant in variants):,} users"
     if verdict.winner is None:
-        ended = "was stopped by hand" if verdict.reason == "manual" else "ran out of time"
+        ended = "stopped by hand" if verdict.reason == "manual" else "ran out of time"
         return f"{ended} {users}, with no winner"
     winner = variants[verdict.winner]
     if verdict.reason == "manual":
-        return f"was stopped by hand {users}, with {winner.name} as the winner"
+        return f"stopped by hand {users}, with {winner.name} as the winner"
     if verdict.reason == "guardrail":
         harms = ", ".join(f"{variants[i].name} harms {metric}" for metric, i in verdict.harmed)
         return f"keep {winner.name}, because {harms} ({users})"

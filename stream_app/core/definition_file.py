@@ -8,7 +8,7 @@ import msgspec
 import yaml
 from msgspec import Struct, inspect
 
-from stream_app.core.definition import Definition, require_distinct
+from stream_app.core.definition import Definition, Guardrail, require_distinct
 from stream_app.core.times import decode_time
 from stream_app.errors import InputError
 
@@ -90,6 +90,8 @@ def _tidy(value: Any, kind: inspect.Type) -> Any:
             return (
                 None if kind.includes_none and word in _NULLS else reduce(_tidy, kind.types, value)
             )
+        case inspect.FloatType() if word and word.endswith("%"):
+            raise ValueError(f"write {value} as a fraction: 1% is 0.01")
         case inspect.FloatType() | inspect.IntType() if word is not None:
             with suppress(ValueError):
                 number = float(word)
@@ -98,10 +100,14 @@ def _tidy(value: Any, kind: inspect.Type) -> Any:
             return {key: _tidy(item, kind.value_type) for key, item in value.items()}
         case inspect.BoolType() | inspect.LiteralType() if word is not None:
             return _BOOLEANS.get(word, word)
+        case inspect.StructType() if kind.cls is Guardrail and word:
+            raise ValueError(f"a guardrail needs a goal: {{metric: {value}, goal: minimize}}")
         case inspect.ListType() if isinstance(value, list):
             return [_tidy(item, kind.item_type) for item in value]
         case inspect.StructType() if isinstance(value, dict):
             fields = {each.encode_name: each.type for each in kind.fields}
+            if kind.cls is DefinitionFile and "variants" in value:
+                raise ValueError("put each definition in a list under `experiments:`")
             return {
                 key: _tidy(item, fields[key]) if key in fields else item
                 for key, item in value.items()

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 from stream_app.errors import InputError, ServerError, Unavailable
 from stream_app.settings import Settings
 
-MAX_RECORD_BYTES = 16 * 2**20
+MAX_MESSAGE_BYTES = 16 * 2**20
 """Room for a dead letter, which wraps an input record that may itself be at its topic's limit."""
 
 _Client = TypeVar("_Client")
@@ -56,7 +56,7 @@ def producer(settings: Settings, **overrides: Any) -> Producer:
         "enable.idempotence": True,
         "acks": "all",
         "partitioner": "murmur2_random",
-        "message.max.bytes": MAX_RECORD_BYTES,
+        "message.max.bytes": MAX_MESSAGE_BYTES,
     }
     return _create(Producer, settings, defaults | _properties(overrides))
 

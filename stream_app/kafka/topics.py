@@ -21,7 +21,7 @@ _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATI
 _COMPACTED = {"cleanup.policy": "compact"}
 _DEAD_LETTERS = {
     "cleanup.policy": "delete",
-    "max.message.bytes": str(clients.MAX_RECORD_BYTES),
+    "max.message.bytes": str(clients.MAX_MESSAGE_BYTES),
     "retention.ms": str(30 * 24 * 3600 * 1000),
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.core.definition import Definition
 from stream_app.core.events import Label, Labels
@@ -50,6 +51,11 @@ class Chunk(NamedTuple):
     time: Integers  # or MISSING
     place: Integers  # see `Findings`
     paired: bool  # each conversion comes just before the exposure of its row
+
+    def exposures(self) -> NDArray[np.bool_]:
+        codes, inverse = np.unique(self.label, return_inverse=True)
+        kinds = [self.labels.all[code].type == "exposure" for code in codes.tolist()]
+        return np.array(kinds, np.bool_).take(inverse)
 
 
 class Reader:

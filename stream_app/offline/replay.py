@@ -23,7 +23,8 @@ from stream_app.offline.findings import Findings, Line
 from stream_app.offline.inference import adapted, infer_definitions, unused_metrics
 from stream_app.offline.layout import ReadOptions
 from stream_app.offline.reading import Progress, Reader
-from stream_app.offline.timeline import Timeline
+from stream_app.offline.sortedness import Sortedness
+from stream_app.offline.timeline import NO_TIMES_HINT, Timeline
 from stream_app.store.memory import MemoryStore
 from stream_app.store.state import State
 
@@ -72,7 +73,9 @@ def replay(
     with ExitStack() as stack:
         timeline = Timeline(_FIELDS, stack, sort=not options.keep_order)
         seen: dict[bool, Counter[int]] = {False: Counter(), True: Counter()}  # by having a time
+        sortedness = Sortedness()
         for chunk in reader.chunks(files, progress):
+            sortedness.see(chunk)
             users = player.reading.hasher(chunk.user)
             hashed = {"user": users["user"], "check": users["check"]}
             timeline.add(chunk, label=chunk.label, paired=chunk.paired, **hashed)
@@ -85,8 +88,9 @@ def replay(
         if not timeline.timed:
             findings.notes.append(
                 "there are no times: the order of the rows is used, and durations and windows"
-                " were not checked"
+                f" were not checked {NO_TIMES_HINT}"
             )
+            findings.notes += sortedness.notes()
         by_label = {reader.labels.all[code]: n for code, n in seen[timeline.timed].items()}
         definitions = definitions or infer_definitions(by_label, metric, findings)
         findings.notes += unused_metrics(by_label, definitions)

@@ -20,7 +20,7 @@ from stream_app.kafka.topics import ensure_topics
 from stream_app.offline.findings import Findings
 from stream_app.offline.layout import ReadOptions
 from stream_app.offline.reading import Chunk, Progress, Reader
-from stream_app.offline.timeline import Timeline
+from stream_app.offline.timeline import NO_TIMES_HINT, Timeline
 from stream_app.settings import Settings
 
 _BATCH_SIZE = 20_000
@@ -63,7 +63,9 @@ def send(
         texts.flush()
         timeline.finish(reader.findings)
         if not timeline.timed:
-            reader.findings.notes.append("there are no times: the events are dated now")
+            reader.findings.notes.append(
+                f"there are no times: the events are dated now {NO_TIMES_HINT}"
+            )
         if options.format.shared and not definitions:
             reader.findings.notes.append("without --experiments, unrelated events are sent too")
         ensure_topics(settings)

@@ -12,6 +12,9 @@ from stream_app.ingest.timestamps import MISSING
 from stream_app.offline.findings import Findings
 from stream_app.offline.reading import Chunk
 from stream_app.offline.spool import RUN_ROWS, Spool
+from stream_app.offline.strays import Strays
+
+NO_TIMES_HINT = "(if a column holds times, give --map timestamp=COLUMN)"
 
 # Events with no time get one a microsecond apart, so that a user's first exposure in the file is
 # the earliest. A conversion must not fall before its exposure: that of a table's row is moved up
@@ -24,6 +27,7 @@ class Timeline:
 
     def __init__(self, fields: list[tuple[str, str]], stack: ExitStack, *, sort: bool) -> None:
         self._dtype = np.dtype([("time", "<i8"), ("place", "<i8"), *fields])
+        self._sort, self._strays = sort, Strays()
         self._timed = stack.enter_context(Spool(self._dtype, sort=sort))
         self._untimed = stack.enter_context(Spool(self._dtype, sort=False))
 
@@ -40,11 +44,12 @@ class Timeline:
         for name, values in {"time": chunk.time, "place": chunk.place, **fields}.items():
             events[name] = values
         missing = chunk.time == MISSING
+        exposures = chunk.exposures()
+        if self._sort:
+            self._strays.see(chunk.time[~missing], exposures[~missing])
         if missing.any():
             untimed = events.compress(missing)
-            codes, inverse = np.unique(chunk.label[missing], return_inverse=True)
-            converts = np.array([chunk.labels.all[code].type == "conversion" for code in codes])
-            untimed["time"] = converts[inverse] * (_NEXT if chunk.paired else _END)
+            untimed["time"] = ~exposures[missing] * (_NEXT if chunk.paired else _END)
             self._untimed.add(untimed)
             events = events.compress(~missing)
         self._timed.add(events)
@@ -56,12 +61,17 @@ class Timeline:
                 # A table's row may have made two events, of which the exposure stands for it.
                 places = events["place"][events["time"] != _NEXT]
                 findings.reject(places.tolist(), *EXPLANATIONS[Fault.NO_TIME])
+        if strays := self._strays.count(self._strays.days()):
+            findings.notes.append(
+                f"events dated days away from all the others: {strays:,}. They count, but do not"
+                " move the clock"
+            )
         if not len(self):
             raise findings.failure("no events were found")
 
     def batches(self, size: int) -> Iterator[Records]:
         if self.timed:
-            yield from self._timed.batches(size)
+            yield from self._strays.scatter(lambda: self._timed.batches(size))
             return
         count, done = len(self), 0
         start = time.time_ns() // 1000 - count

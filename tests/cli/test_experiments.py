@@ -53,6 +53,12 @@ def test_a_new_phase_spares_the_experiments_that_need_none(command, file):
     assert command("apply", edit, "--new-phase", "--only", "other") == "other: new phase\n"
 
 
+def test_apply_points_out_what_will_not_work(command, file):
+    assert "no variant can win" in command("apply", file({"stop": {"max_duration": "3d"}}))
+    assert "--only" in command("apply", file({}, {"name": "b"}), "--new-phase", status=2)
+    assert command("--version")[0].isdigit()
+
+
 def test_status_says_why_there_is_no_decision_and_no_data(command, file):
     command("apply", file({"variants": {"[bold]A": 3, "B\x1b[2J": 1}}))
     (status,) = command("status", "--json")

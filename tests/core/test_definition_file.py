@@ -64,6 +64,8 @@ def test_yaml_spellings_and_anchors():
         ("variants: [A, B], windw: 1d", "windw"),
         ("variants: [A, B], window: 7", "window"),
         ("variants: [A, B], stop: {rule: loss}", "stop.rule"),
+        ("variants: [A, B], stop: {relative_loss: 1%}", "0.01"),
+        ("variants: [A, B], guardrails: [refund]", "metric: refund"),
         ("variants: [A]", "variants"),
         ("variants: [A, A]", "variants"),
         ("variants: {A: 1, A: 2}", "line 2"),

@@ -166,3 +166,33 @@ def test_the_command_on_the_example_table(tmp_path):
     assert "1 rejected (line 3002)" in app.stderr
     failed = run(None, "replay", path, check=False)
     assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize("shift", [-365 * 86400, 30 * 86400], ids=["last year", "next month"])
+def test_wrongly_dated_rows_count_but_do_not_move_the_clock(play, shift):
+    events = visitors({"A": 0.05, "B": 0.1}, 16_000, seed=1)
+    for event in events:
+        event["timestamp"] += shift * (int(event["user_id"][1:]) % 80 == 0)
+    result = play(events, {"stop": {"max_duration": "20d"}})
+    (status,) = result.statuses
+    assert (status.decision, status.waiting_for) == (None, ["min_duration"])
+    assert counts_of(status.variants) == Truth(events).counts("test", "AB")
+    assert any("days away" in note for note in result.findings.notes)
+
+
+def test_a_few_slow_conversions_are_not_taken_for_wrongly_dated(play):
+    events = visitors({"A": 0.01, "B": 0.01}, 3000, seed=1)
+    for event in events:
+        event["timestamp"] += 6 * 86400 * (event["type"] == "conversion")
+    assert play(events, {}).findings.notes == []
+
+
+@pytest.mark.parametrize("column", ["variant", "converted", None])
+def test_a_sorted_table_without_times_is_pointed_out(play, column):
+    rng = random.Random(1)
+    rows = [{"variant": rng.choice("AB"), "converted": rng.random() < 0.1} for _ in range(2000)]
+    rows.sort(key=lambda row: row.get(column, 0))
+    notes = [note for note in play(rows).findings.notes if "are sorted" in note]
+    assert [note.split(",")[0] for note in notes] == [f"the rows are sorted by {column}"] * bool(
+        column
+    )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from stream_app.core.stopping import WAITING_FOR
+from stream_app.core.wording import chance, percent
 from stream_app.offline.report.subject import Subject
-from stream_app.offline.report.wording import chance, percent
 
 
 class Check(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from stream_app.offline.report.wording import printable
+from stream_app.core.wording import printable
 
 
 class Html(str):

@@ -7,6 +7,7 @@ from importlib.resources import files
 from matplotlib.figure import Figure
 
 from stream_app.core.times import iso
+from stream_app.core.wording import chance, listed, moment, people, percent
 from stream_app.offline.report.drawing import GREY, as_svg, colours_of, styled
 from stream_app.offline.report.health import checks_of
 from stream_app.offline.report.markup import Html, joined, tag
@@ -15,7 +16,6 @@ from stream_app.offline.report.posteriors import density_chart, lift_chart, rema
 from stream_app.offline.report.subject import Subject
 from stream_app.offline.report.tables import breakdowns, checks_table, keyed, variants_table
 from stream_app.offline.report.verdict import verdict_on
-from stream_app.offline.report.wording import chance, listed, moment, people, percent
 from stream_app.stats.jit import enable_compilation
 
 _HEAD = Html(

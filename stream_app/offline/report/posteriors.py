@@ -7,6 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from stream_app.core.experiment import Floats
+from stream_app.core.wording import people, percent, printable
 from stream_app.offline.report.drawing import (
     GREY,
     INK,
@@ -18,7 +19,6 @@ from stream_app.offline.report.drawing import (
 )
 from stream_app.offline.report.history import History, posterior_at
 from stream_app.offline.report.subject import Subject
-from stream_app.offline.report.wording import people, percent, printable
 from stream_app.stats.posterior import credible_intervals, value_remaining, value_remaining_cdf
 
 _PANELS = 4

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from stream_app.core.wording import chance, people, percent, points, signed
 from stream_app.offline.report.health import Check
 from stream_app.offline.report.markup import Html, joined, table, tag
 from stream_app.offline.report.subject import Subject
-from stream_app.offline.report.wording import chance, people, percent, points, signed
 from stream_app.stats.summary import VariantResult
 
 _MOST_ROWS_OPEN = 6

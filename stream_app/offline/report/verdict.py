@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from stream_app.core.decision import Decision
 from stream_app.core.stopping import WAITING_FOR
+from stream_app.core.wording import chance, listed, moment, people, percent, signed
 from stream_app.offline.report.subject import Subject
-from stream_app.offline.report.wording import chance, listed, moment, people, percent, signed
 from stream_app.stats.summary import VariantResult
 
 

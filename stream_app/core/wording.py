@@ -1,4 +1,4 @@
-"""Numbers and times as the report writes them."""
+"""Numbers and times as people read them."""
 
 import math
 from collections.abc import Sequence
