@@ -1,5 +1,6 @@
 """The life of an experiment."""
 
+import numpy as np
 import pytest
 
 from stream_app import control
@@ -120,7 +121,7 @@ def test_per_user_state_goes_when_the_window_has_closed_and_results_stay():
     )
     keep_up(rig, 2 * DAY)
     assert rig.state.head.rows == 0
-    assert rig.state.store.get_all("users") == {}
+    assert len(rig.state.store.get_pages(np.arange(rig.state.head.pages))) == 0
     assert rig.status() == before
     with pytest.raises(InputError, match="new-phase"):
         rig.do(control.reopen)

@@ -4,18 +4,16 @@ Pages are the buckets of a linear hash table: it grows a page at a time, and no 
 to move more than its own batch warrants.
 """
 
-from itertools import pairwise
-
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.core.cohorts import Ints
 from stream_app.core.events import Records
 from stream_app.core.grouping import grouped
-from stream_app.core.rows import GONE, ROW
+from stream_app.core.rows import GONE
 from stream_app.stats.jit import jit
-from stream_app.store.layout import PAGES, Head
-from stream_app.store.protocol import Changes, Store
+from stream_app.store.layout import Head
+from stream_app.store.protocol import Changes, PageWrite, Store
 
 ROWS_PER_PAGE = 6
 
@@ -41,20 +39,13 @@ class Pages:
         split = page_of(added, before)
         self._resized = np.concatenate([added, split])
         wanted = _distinct(np.concatenate([page_of(users, before), split]))
-        data = b"".join(filter(None, store.get(PAGES, wanted.tolist())))
-        self.rows: Records = np.frombuffer(data, ROW)
+        self.rows = store.get_pages(wanted)
 
     def write(self, changes: Changes, rows: Records, changed_users: Hashes) -> None:
         """Store `rows`, which replace those read, wherever they may differ."""
         dirty = _distinct(np.concatenate([page_of(changed_users, self._after), self._resized]))
         groups, kept = _groups(rows, page_of(rows["user"], self._after), dirty)
-        packed, bounds = grouped(rows, groups, len(dirty))
-        data, edges = packed.view(np.uint8).tobytes(), (bounds * ROW.itemsize).tolist()
-        values = [data[start:end] for start, end in pairwise(edges)]
-        changes.put[PAGES].update(zip(dirty.tolist(), values, strict=True))
-        for page in dirty[np.diff(bounds) == 0].tolist():
-            del changes.put[PAGES][page]
-            changes.drop[PAGES].append(page)
+        changes.pages.append(PageWrite(dirty, *grouped(rows, groups, len(dirty))))
         self._head.pages = self._after
         self._head.rows += kept - len(self.rows)
 

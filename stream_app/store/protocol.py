@@ -1,15 +1,26 @@
-"""What the engine needs of a store: hashes, append-only logs, and turns that commit atomically."""
+"""What the engine needs of a store: hashes, logs, pages of rows, and atomic turns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from stream_app.core.cohorts import Ints
+from stream_app.core.events import Records
 
 Field = int | str
 
 
 class Conflict(Exception):
     """Someone else committed during this turn. Read again and retry."""
+
+
+class PageWrite(NamedTuple):
+    """Page `numbers[i]` becomes `rows[bounds[i] : bounds[i + 1]]`, which may be empty."""
+
+    numbers: Ints
+    rows: Records
+    bounds: Ints
 
 
 @dataclass
@@ -20,6 +31,7 @@ class Changes:
     drop: defaultdict[str, list[Field | bytes]] = field(default_factory=lambda: defaultdict(list))
     put: defaultdict[str, dict[Field, bytes]] = field(default_factory=lambda: defaultdict(dict))
     append: dict[str, bytes] = field(default_factory=dict)
+    pages: list[PageWrite] = field(default_factory=list)
 
 
 class Store(Protocol):
@@ -42,3 +54,6 @@ class Store(Protocol):
     def get_all(self, key: str) -> dict[str, bytes]: ...
 
     def get_log(self, key: str) -> bytes: ...
+
+    def get_pages(self, numbers: Ints) -> Records:
+        """The rows of these pages, one page after another."""

@@ -7,17 +7,22 @@ is slow asks for more time on its next try, so that it cannot be overtaken for e
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NoReturn, cast
 
 import hiredis
+import numpy as np
 from redis import exceptions
 from redis.connection import Connection
 
+from stream_app.core.cohorts import Ints
+from stream_app.core.events import Records
+from stream_app.core.rows import ROW
 from stream_app.errors import ServerError
 from stream_app.store.connection import connect, require_safe, translated
-from stream_app.store.protocol import Changes, Conflict, Field
+from stream_app.store.layout import PAGES
+from stream_app.store.protocol import Changes, Conflict, Field, PageWrite
 
 PATIENCE_SECONDS = 2
 _MOST_EXTRA_SECONDS = 120
@@ -83,6 +88,7 @@ class RedisStore:
             for key, values in changes.put.items()
             if values
         ]
+        writes += [command for write in changes.pages for command in self._page_commands(write)]
         writes += [("APPEND", prefix + key, data) for key, data in changes.append.items()]
         results = self._call(("MULTI",), *writes, *self._handover(), ("EXEC",))[-1]
         if results is None:
@@ -107,6 +113,21 @@ class RedisStore:
 
     def get_log(self, key: str) -> bytes:
         return self._read("GET", self.prefix + key) or b""
+
+    def get_pages(self, numbers: Ints) -> Records:
+        return np.frombuffer(b"".join(filter(None, self.get(PAGES, numbers.tolist()))), ROW)
+
+    def _page_commands(self, write: PageWrite) -> Iterator[_Command]:
+        data, edges = write.rows.view(np.uint8).tobytes(), write.bounds * ROW.itemsize
+        filled = np.diff(edges) > 0
+        if filled.any():
+            spans = zip(edges[:-1][filled].tolist(), edges[1:][filled].tolist(), strict=True)
+            pairs: list[object] = [None] * (2 * int(filled.sum()))
+            pairs[::2] = write.numbers[filled].tolist()
+            pairs[1::2] = [data[start:end] for start, end in spans]
+            yield ("HSET", self.prefix + PAGES, *pairs)
+        if not filled.all():
+            yield ("HDEL", self.prefix + PAGES, *write.numbers[~filled].tolist())
 
     def _read(self, *command: Any) -> Any:
         if self._turn is None:

@@ -13,7 +13,7 @@ from stream_app.worker.outbox import Outbox
 
 
 def _counts(store, head, changes):
-    return bool(changes.put[layout.PAGES])
+    return any(len(write.rows) for write in changes.pages)
 
 
 def _decides(store, head, changes):
