@@ -21,8 +21,8 @@ spec:
           image: stream-app
           args: [worker]
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
-            limits: {memory: 2Gi} # a backlog needs the most
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {memory: 1Gi} # a backlog needs the most
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
