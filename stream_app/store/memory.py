@@ -54,7 +54,9 @@ class MemoryStore:
         return bytes(self._logs[key])
 
     def get_pages(self, numbers: Ints) -> Records:
-        return self._pages.get(numbers)
+        rows = self._pages.get(numbers)
+        rows.flags.writeable = False  # as Redis's are, so that one compilation serves both
+        return rows
 
 
 class _Arena:
