@@ -9,10 +9,10 @@ from stream_app.core.events import EVENT, INDEX_BITS, Labels, Records, Rejection
 from stream_app.ingest.formats import Format
 from stream_app.ingest.meaning import EXPLANATIONS, Fault, Meanings
 from stream_app.ingest.parser import Integers, Parsed, Parser
-from stream_app.ingest.records import piece, pieces
+from stream_app.ingest.records import pieces
 from stream_app.ingest.timestamps import IMPOSSIBLE, MISSING, YEAR_2100, parse_time
 
-__all__ = ["REASONS", "Decoded", "Decoder", "piece", "pieces"]
+__all__ = ["REASONS", "Decoded", "Decoder", "pieces"]
 
 REASONS = tuple(dict.fromkeys(reason for reason, _ in EXPLANATIONS.values()))
 

@@ -28,12 +28,6 @@ def pieces(value: bytes | None, batch: str | None = None) -> list[bytes | None]:
     return list(found) if len(found) <= MAX_EVENTS_PER_RECORD else [value]
 
 
-def piece(value: bytes | None, index: int, batch: str | None = None) -> bytes | None:
-    """One of `pieces`, which is the one to call for several indexes of a record."""
-    found = pieces(value, batch)
-    return found[index] if index < len(found) else value
-
-
 def split(value: bytes, batch: str | None) -> list[bytes]:
     """As `pieces`, with no limits."""
     value = value.removeprefix(codecs.BOM_UTF8)

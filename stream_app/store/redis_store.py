@@ -44,7 +44,7 @@ class RedisStore:
         self._slow = self.prefix + "slow"
         self._began = self._needs = 0.0  # when this turn began; how long lost ones have taken
         self._turn: Connection | None = None
-        self._began_at: bytes | None = None
+        self._watched_head: bytes | None = None
 
     def require_safe(self) -> None:
         with translated(self.url):
@@ -55,7 +55,7 @@ class RedisStore:
         return head
 
     def begin(self) -> bytes | None:
-        started = self._began_at or self.head()  # an empty Redis has no token to wait for
+        started = self._watched_head or self.head()  # an empty Redis has no token to wait for
         with translated(self.url):
             self._turn = self.client.connection_pool.get_connection()
         commands: list[_Command] = [
@@ -73,7 +73,7 @@ class RedisStore:
         if self._needs > PATIENCE_SECONDS / 2:
             extra = min(3 * self._needs, _MOST_EXTRA_SECONDS)
             self._call(("SET", self._slow, 1, "PX", round(1000 * extra)))
-        self._began, self._began_at = time.monotonic(), head
+        self._began, self._watched_head = time.monotonic(), head
         return cast(bytes | None, head)
 
     def commit(self, head: bytes, changes: Changes) -> None:
@@ -133,7 +133,7 @@ class RedisStore:
         if self._turn is None:
             return self._call(command)[0]
         reply, head = self._call(command, ("GET", self._head))
-        if head != self._began_at:
+        if head != self._watched_head:
             # The commit would be refused anyway, and must not be worked out from mixed states.
             self._call(("UNWATCH",))
             self._lose()

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from stream_app.core.events import MAX_EVENTS_PER_RECORD
-from stream_app.ingest.decoder import REASONS, piece, pieces
+from stream_app.ingest.decoder import REASONS, pieces
 from stream_app.ingest.formats import PRESETS
 from stream_app.ingest.records import MAX_RECORD_BYTES
 from tests.ingest.decoding import converted, decode, exposed
@@ -159,7 +159,7 @@ def test_good_events_count_beside_a_bad_one(shape, name):
     result = decode(record)
     assert (result.events, result.rejected) == (BOTH, {(0, 1): reason})
     assert pieces(record) == [FIRST, bad, SECOND]
-    assert piece(record, 1) == bad
+    assert pieces(record)[1] == bad
 
 
 def test_what_precedes_a_cut_counts():
@@ -237,7 +237,7 @@ def test_fuzzed_events_agree_with_the_standard_library():
     result = decode(*records)
     assert len(result.events) > 2000
     for event, (offset, index) in zip(result.events, result.places, strict=True):
-        message = json.loads(piece(records[offset], index).decode(errors="replace"))
+        message = json.loads(pieces(records[offset])[index].decode(errors="replace"))
         if isinstance(message["user_id"], str | int):
             assert event.user == exposed(str(message["user_id"]), "").user
         assert event.type == message["type"]
